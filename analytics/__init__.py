@@ -1,0 +1,1 @@
+"""Operators, which turn stored series into new ones."""

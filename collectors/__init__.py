@@ -1,0 +1,1 @@
+"""Sensors in: sources, the pusher with its spool, and the wire formats."""

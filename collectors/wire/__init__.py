@@ -1,0 +1,1 @@
+"""The formats in which samples reach an agent."""

@@ -1,0 +1,46 @@
+"""The pusher's messages, in MessagePack. Nothing here imports numpy."""
+
+import hashlib
+
+import msgspec
+
+
+class Schema(msgspec.Struct, array_like=True, frozen=True):
+    """The series that one source reads, in the order of its values."""
+
+    keys: list[bytes]  # from series_key
+    kinds: bytes  # FLOAT, INT or UINT for each key
+
+    def digest(self) -> bytes:
+        return hashlib.blake2b(msgspec.msgpack.encode(self), digest_size=16).digest()
+
+
+class Vector(msgspec.Struct, array_like=True, frozen=True):
+    schema: bytes  # a Schema's digest
+    values: bytes  # eight little-endian bytes for each of its keys
+
+
+class Frame(msgspec.Struct, array_like=True, frozen=True):
+    """What the sources read in one tick."""
+
+    sequence: int
+    time_ns: int
+    vectors: list[Vector]
+
+
+class Delivery(msgspec.Struct, array_like=True, frozen=True):
+    """Consecutive frames of one spool, with the schemas that the agent asked for."""
+
+    spool: str
+    frames: list[Frame]
+    schemas: list[Schema] = []
+
+
+class Confirmation(msgspec.Struct, array_like=True, frozen=True):
+    """The agent's answer: frames `first` to `last` are durable, unless it lacks `missing`."""
+
+    spool: str
+    first: int
+    last: int
+    missing: list[bytes] = []  # schema digests; if there are any, nothing was stored
+    refused: str = ""  # why some samples were refused for good; sending again cannot help

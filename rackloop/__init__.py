@@ -1,0 +1,1 @@
+"""Monitoring and operational data analytics for HPC centres."""

@@ -1,0 +1,108 @@
+"""The one TOML file. Each layer declares its own section as a `Section` and reads only that."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from rackloop.core.errors import BadInput
+from rackloop.core.timetext import format_duration, parse_duration
+
+SECTIONS = ("agent", "access", "store", "pusher", "rule", "check", "cooling")
+
+T = TypeVar("T")
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Base of every table in the file. `__post_init__` may raise ValueError to reject one."""
+
+
+class Duration(int):
+    """Nanoseconds, written in the file as text such as "10s"."""
+
+
+class Config:
+    """A parsed file; an empty one gives every default."""
+
+    def __init__(self, tables: dict[str, Any] | None = None, path: Path | None = None) -> None:
+        self.tables = tables or {}
+        self.path = path
+        for name in self.tables:
+            if name not in SECTIONS:
+                raise self._error(f"unknown section {name!r}{suggest(name, SECTIONS)}")
+
+    @classmethod
+    def load(cls, path: Path | None) -> Self:
+        if path is None:
+            return cls()
+        try:
+            return cls(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+            raise BadInput(f"{path}: {error}") from None
+
+    def section(self, name: str, kind: type[T]) -> T:
+        """The table `[name]`."""
+        return self._convert(self.tables.get(name, {}), kind, f"[{name}]")
+
+    def sections(self, name: str, kind: type[T]) -> list[T]:
+        """The tables `[[name]]`, in the file's order."""
+        tables = self.tables.get(name, [])
+        if not isinstance(tables, list):
+            raise self._error(f"write [[{name}]], since there may be several")
+        return [
+            self._convert(table, kind, f"[[{name}]] number {number}")
+            for number, table in enumerate(tables, 1)
+        ]
+
+    def _convert(self, table: object, kind: type[T], where: str) -> T:
+        try:
+            return msgspec.convert(table, kind, dec_hook=self._decode)
+        except msgspec.ValidationError as error:
+            message = str(error).replace("`$.", "`")
+            if unknown := re.match(r"Object contains unknown field `(.*?)`(.*)", message):
+                key, place = unknown.groups()
+                known = _keys(msgspec.inspect.type_info(kind))
+                message = f"unknown key {key!r}{place}{suggest(key, set(known) - {key})}"
+            raise self._error(f"{where}: {message}") from None
+
+    def _decode(self, kind: type, value: object) -> object:
+        if kind is Duration:
+            return Duration(parse_duration(str(value)))
+        if issubclass(kind, Path) and isinstance(value, str):
+            # Relative to the file, so that the working directory does not matter.
+            return (self.path.parent if self.path else Path()) / Path(value).expanduser()
+        raise TypeError(f"expected text, got {value!r}")
+
+    def _error(self, message: str) -> BadInput:
+        return BadInput(f"{self.path or 'config'}: {message}")
+
+
+def as_table(section: Section) -> dict[str, Any]:
+    """A section as the file would hold it, for handing to another process."""
+
+    def encode(value: object) -> str:
+        return format_duration(value) if isinstance(value, Duration) else str(value)
+
+    table: dict[str, Any] = msgspec.to_builtins(section, enc_hook=encode)
+    return table
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The tail of an error message about a word that may be misspelt."""
+    close = difflib.get_close_matches(word.lower(), sorted(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def _keys(info: object) -> Iterable[str]:
+    for field in getattr(info, "fields", ()):
+        yield field.encode_name
+        yield from _keys(field.type)
+    for inner in getattr(info, "types", ()):
+        yield from _keys(inner)
+    if item := getattr(info, "item_type", None):
+        yield from _keys(item)

@@ -1,0 +1,62 @@
+"""Compiling kernels with numba, cached on disk."""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.extending import _Intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing: its caller passes every array in.
+
+    That lets numba leave out reference counts, which cost more than a small kernel's work.
+    Kernels release the GIL, and divide by zero as numpy does.
+    """
+    numba.config.CACHE_DIR = str(_cache_folder() / _fingerprint(function.__globals__))
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    numba.config.CACHE_DIR = os.environ.get("NUMBA_CACHE_DIR", "")
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(home, "rackloop"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        # Private and not reused: the cache holds code, so it cannot have a guessable name.
+        folder = Path(tempfile.mkdtemp(prefix="rackloop-kernels-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _fingerprint(names: dict[str, Any]) -> str:
+    """A digest of what a module compiles in from other files, whose changes numba overlooks."""
+    digest = hashlib.blake2b(f"{numba.config.BOUNDSCHECK}".encode(), digest_size=6)
+    for name, value in names.items():
+        if name.isupper() and isinstance(value, int):
+            digest.update(f"{name}={value}".encode())
+        elif isinstance(value, numba.core.dispatcher.Dispatcher | _Intrinsic):
+            home = value.__module__
+            if home != names["__name__"]:
+                digest.update(_module_fingerprint(home))
+    return digest.hexdigest()
+
+
+@functools.cache
+def _module_fingerprint(name: str) -> bytes:
+    names = vars(sys.modules[name])
+    return Path(names["__file__"]).read_bytes() + _fingerprint(names).encode()

@@ -1,0 +1,1 @@
+"""Samples at rest: catalogue, journal, head, blocks, backends and PromQL."""
