@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 
 from rackloop.core.arrays import Floats, Ints, Mask
 from rackloop.core.clock import MINUTE
-from rackloop.core.labels import LabelTable
+from rackloop.core.errors import BadInput
+from rackloop.core.labels import Column, LabelTable
 
 LOOKBACK_NS = 5 * MINUTE
 
@@ -35,6 +37,14 @@ class Steps(NamedTuple):
         return self.start_ns + self.step_ns * np.arange(self.size, dtype=np.int64)
 
 
+class _Message(msgspec.Struct, array_like=True):
+    rows: int
+    labels: dict[str, tuple[memoryview, list[str]]]
+    steps: Steps
+    values: memoryview
+    present: memoryview
+
+
 @dataclass(frozen=True)
 class Grid:
     """One row a series, one column a step. A value means nothing where `present` is false."""
@@ -43,6 +53,40 @@ class Grid:
     steps: Steps
     values: Floats
     present: Mask
+
+    def encode(self) -> bytes:
+        labels = {}
+        for label, (codes, values) in self.labels.columns.items():
+            # A column may share its values with the whole catalogue; only those in use travel.
+            used = np.union1d(codes, [0])
+            codes = np.searchsorted(used, codes).astype("<i4")
+            labels[label] = (codes.data, [values[code] for code in used.tolist()])
+        return msgspec.msgpack.encode(
+            _Message(
+                int(self.labels.size),
+                labels,
+                Steps(*map(int, self.steps)),
+                np.ascontiguousarray(self.values, "<f8").ravel().data,
+                np.packbits(self.present).data,
+            )
+        )
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Grid":
+        try:
+            message = msgspec.msgpack.decode(body, type=_Message)
+            shape = (message.rows, message.steps.size)
+            # Copied, because the columns lie unaligned in the body.
+            columns = {
+                label: Column(np.frombuffer(codes, "<i4").reshape(message.rows).copy(), values)
+                for label, (codes, values) in message.labels.items()
+            }
+            values = np.frombuffer(message.values, "<f8").reshape(shape).copy()
+            bits = np.unpackbits(np.frombuffer(message.present, np.uint8))
+            present = bits[: values.size].reshape(shape).view(np.bool_)
+        except ValueError as error:
+            raise BadInput(f"not a grid: {error}") from None
+        return cls(LabelTable(message.rows, columns), message.steps, values, present)
 
 
 class Querier(Protocol):
