@@ -1,0 +1,81 @@
+"""The entry point: lists the commands, loads only the one that runs, and reports its failure."""
+
+import keyword
+import logging
+import os
+import signal
+import sys
+
+from cyclopts import App, Parameter
+
+from rackloop.cli.terminal import note
+from rackloop.core.errors import RackloopError
+
+# The summaries stand here so that `rackloop --help` loads no command.
+COMMANDS = {
+    "up": "Monitor this machine: an agent, a local pusher and the default rules.",
+    "agent": "Receive and store samples, answer queries and run rules.",
+    "push": "Read this machine's sensors and send them to an agent.",
+    "query": "Evaluate a PromQL expression, now or over a range of time.",
+    "sensors": "List the metrics that exist, or the series of one.",
+    "import": "Load history from line protocol, CSV or TSV files.",
+    "export": "Write stored samples out exactly, as line protocol or CSV.",
+    "status": "Show what an agent holds and how it is doing.",
+    "check": "Check a configuration file.",
+    "backfill": "Run rules, checks and controllers over stored history.",
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="rackloop",
+        help="""Monitoring and operational data analytics for HPC centres.
+
+        Examples:
+
+        ```
+        rackloop up
+        rackloop sensors
+        rackloop query node_load1 --since 1h --format plot
+        ```
+        """,
+        version=_version,
+        default_parameter=Parameter(negative=()),
+    )
+    for position, (name, summary) in enumerate(COMMANDS.items()):
+        module = f"{name}_" if keyword.iskeyword(name) else name
+        app.command(f"rackloop.cli.{module}:{module}", name=name, help=summary, sort_key=position)
+    return app
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        try:
+            build_app()()
+        finally:
+            sys.stdout.flush()  # so that a closed pipe or a full disk shows here
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except RackloopError as error:
+        note(f"rackloop: {error}")
+        sys.exit(1)
+    except OSError as error:
+        _discard_output()
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"rackloop: {place}{error.strerror or error}")
+        sys.exit(1)
+
+
+def _discard_output() -> None:
+    """Python flushes stdout once more at exit, and would complain again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("rackloop")
