@@ -1,0 +1,19 @@
+"""Fixtures for every test folder."""
+
+import pytest
+
+from tests.agent_process import AgentProcess
+
+
+@pytest.fixture
+def agent(tmp_path):
+    """A running agent of this test's own."""
+    with AgentProcess(tmp_path / "data") as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def module_agent(tmp_path_factory):
+    """A running agent that the tests of one module share, since a start takes seconds."""
+    with AgentProcess(tmp_path_factory.mktemp("agent") / "data") as process:
+        yield process
