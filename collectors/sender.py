@@ -1,0 +1,108 @@
+"""Emptying the spool into an agent, on a thread of its own so that ticks never wait for it."""
+
+import logging
+import random
+import sys
+import threading
+
+from rackloop.client.connection import AgentUnavailable
+from rackloop.collectors.spool import Parcel, Spool
+from rackloop.collectors.transport import TooLarge, Transport
+from rackloop.core.errors import RackloopError, Unavailable
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 30.0
+
+
+class Sender:
+    def __init__(self, spool: Spool, transport: Transport) -> None:
+        self.failures = 0
+        self.refusals = 0
+        self._spool = spool
+        self._transport = transport
+        self._most_frames = sys.maxsize
+        self._failures_in_a_row = 0
+        self._fault = ""  # as last logged
+        self._refusing = False
+        self._work = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        """Say that the spool has a new frame."""
+        self._work.set()
+
+    def stop(self, timeout_s: float) -> None:
+        """Try once more to deliver everything, for at most that long."""
+        self._stopping.set()
+        self._work.set()
+        self._thread.join(timeout_s)
+
+    def attempt(self) -> float:
+        """Deliver until the spool is empty and return 0, or fail and return the pause to keep."""
+        try:
+            self._drain()
+        except Exception as error:  # even a bug must not end deliveries for good
+            return self._failed(error)
+        if self._fault:
+            log.info("delivering again, and the backlog is gone")
+        self._fault = ""
+        return 0
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._work.clear()
+            if pause_s := self.attempt():
+                self._stopping.wait(pause_s)
+            elif not self._stopping.is_set():
+                self._work.wait()
+        self.attempt()
+
+    def _drain(self) -> None:
+        """Fresh frames take turns with the backlog, so that neither waits behind the other."""
+        while True:
+            if fresh := self._spool.fresh(self._most_frames):
+                self._deliver(fresh)
+            if oldest := self._spool.oldest(self._most_frames):
+                self._deliver(oldest)
+            elif not fresh:
+                return
+
+    def _deliver(self, parcel: Parcel) -> None:
+        delivery = parcel.delivery
+        try:
+            answer = self._transport.send(delivery)
+            if answer.missing:
+                # All of them, in case the agent forgets others before it is asked again.
+                answer = self._transport.send(parcel.with_schemas())
+        except TooLarge:
+            if len(delivery.frames) == 1:
+                raise
+            self._most_frames = len(delivery.frames) // 2
+            return
+        if answer.missing or not parcel.answered_by(answer):
+            raise Unavailable("the agent did not confirm the frames that were sent")
+        self._spool.trim(parcel)
+        self._failures_in_a_row = 0
+        if answer.refused:
+            self.refusals += 1
+            if not self._refusing:
+                log.warning("the agent refuses some samples for good: %s", answer.refused)
+        self._refusing = bool(answer.refused)
+
+    def _failed(self, error: Exception) -> float:
+        if str(error) != self._fault:
+            is_bug = not isinstance(error, RackloopError)
+            log.warning("cannot deliver, so samples wait in the spool: %s", error, exc_info=is_bug)
+        self._fault = str(error)
+        self.failures += 1
+        longest_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self._failures_in_a_row, 16))
+        self._failures_in_a_row += 1
+        asked_s = (error.retry_after_s or 0) if isinstance(error, AgentUnavailable) else 0
+        # At random, so that a fleet that lost its agent together does not come back together.
+        return min(asked_s, _LONGEST_PAUSE_S) + random.uniform(longest_s / 4, longest_s)

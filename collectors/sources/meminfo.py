@@ -1,0 +1,33 @@
+"""Memory use, from /proc/meminfo."""
+
+import functools
+import re
+
+from rackloop.collectors.source import Machine, Reading, Sensor, read_kernel_file
+from rackloop.core.series import UINT
+
+_FIELD = re.compile(r"^([\w()]+): +(\d+)( kB|)$", re.MULTILINE | re.ASCII)
+
+
+class Meminfo:
+    def __init__(self, machine: Machine) -> None:
+        self._path = machine.procfs / "meminfo"
+
+    def read(self) -> Reading:
+        fields = _FIELD.findall(read_kernel_file(self._path))
+        if not fields:
+            raise ValueError(f"no memory figures in {self._path}")
+        names, numbers, units = zip(*fields, strict=True)
+        values = [
+            int(number) * (1024 if unit else 1) for number, unit in zip(numbers, units, strict=True)
+        ]
+        return Reading(_sensors(names, units), values)
+
+
+@functools.lru_cache(1)
+def _sensors(names: tuple[str, ...], units: tuple[str, ...]) -> list[Sensor]:
+    plain = (name.replace("(", "_").replace(")", "") for name in names)
+    return [
+        Sensor(f"node_memory_{name}{'_bytes' if unit else ''}", UINT)
+        for name, unit in zip(plain, units, strict=True)
+    ]

@@ -1,0 +1,38 @@
+"""Traffic and errors of each network interface, from /proc/net/dev."""
+
+import functools
+
+from rackloop.collectors.source import Machine, Reading, Sensor, read_kernel_file
+from rackloop.core.series import UINT
+
+_RECEIVE = ("bytes", "packets", "errs", "drop", "fifo", "frame", "compressed", "multicast")
+_TRANSMIT = ("bytes", "packets", "errs", "drop", "fifo", "colls", "carrier", "compressed")
+_COLUMNS = [
+    *(f"node_network_receive_{column}_total" for column in _RECEIVE),
+    *(f"node_network_transmit_{column}_total" for column in _TRANSMIT),
+]
+_HEADING_LINES = 2
+
+
+class Net:
+    def __init__(self, machine: Machine) -> None:
+        self._path = machine.procfs / "net/dev"
+
+    def read(self) -> Reading:
+        devices = []
+        values: list[int] = []
+        for line in read_kernel_file(self._path).split("\n")[_HEADING_LINES:-1]:
+            # An alias has a colon of its own, and a long number may follow without a space.
+            device, _, rest = line.rpartition(":")
+            numbers = rest.split()
+            if not device or len(numbers) != len(_COLUMNS):
+                raise ValueError(f"{self._path} has the unexpected line {line!r}")
+            devices.append(device.strip())
+            values += map(int, numbers)
+        return Reading(_sensors(tuple(devices)), values)
+
+
+@functools.lru_cache(1)
+def _sensors(devices: tuple[str, ...]) -> list[Sensor]:
+    labelled = ({"device": device} for device in devices)
+    return [Sensor(name, UINT, labels) for labels in labelled for name in _COLUMNS]

@@ -1,0 +1,100 @@
+"""`rackloop push`."""
+
+import logging
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rackloop.client.connection import Connection
+from rackloop.collectors.config import PusherConfig
+from rackloop.collectors.pusher import open_sources, read_once, run_pusher
+from rackloop.collectors.transport import HttpTransport
+from rackloop.core.config import Config, Duration
+from rackloop.core.errors import BadInput
+from rackloop.core.exposition import exposition
+from rackloop.core.timetext import format_duration, parse_duration
+
+log = logging.getLogger(__name__)
+
+_ANSWER_TIMEOUT_S = 20
+
+
+def push(
+    *,
+    config: Path | None = None,
+    to: str | None = None,
+    interval: str | None = None,
+    procfs: Path | None = None,
+    sysfs: Path | None = None,
+    spool: Path | None = None,
+    host: str | None = None,
+    once: bool = False,
+) -> None:
+    """Read this machine's sensors and send them to an agent.
+
+    Readings wait in a spool until the agent confirms them. Options override the config file.
+
+    Examples:
+
+    ```
+    rackloop push --once
+    RACKLOOP_TOKEN=... rackloop push --to https://monitor:8086
+    rackloop push --procfs /host/proc --host node042 --interval 1s
+    ```
+
+    Parameters
+    ----------
+    config
+        A TOML file with a `[pusher]` section.
+    to
+        The agent's address. Default: RACKLOOP_URL, else http://127.0.0.1:8086.
+    interval
+        The time between readings. Default: 10s.
+    procfs
+        Where procfs is mounted. Default: /proc.
+    sysfs
+        Where sysfs is mounted. Default: /sys.
+    spool
+        The spool's folder. Default: ~/.local/state/rackloop/spool/HOST.
+    host
+        The value of the host label. Default: the host name up to its first dot.
+    once
+        Print one reading as Prometheus text, and send nothing.
+    """
+    settings = _overridden(
+        Config.load(config).section("pusher", PusherConfig),
+        to=to,
+        interval=None if interval is None else Duration(parse_duration(interval)),
+        procfs=procfs,
+        sysfs=sysfs,
+        spool=spool,
+        host=host,
+    )
+    sources = open_sources(settings)
+    if once:
+        sys.stdout.write(exposition(read_once(settings, sources)))
+        return
+    connection = Connection(settings.to, timeout_s=_ANSWER_TIMEOUT_S)
+    stop = _stop_on_signals()
+    log.info("pushing to %s every %s", connection.url, format_duration(settings.interval))
+    run_pusher(settings, sources, HttpTransport(connection), stop)
+
+
+def _overridden(settings: PusherConfig, **options: Any) -> PusherConfig:
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        return PusherConfig(**msgspec.structs.asdict(settings) | given)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # From another thread, since the interrupted one may be holding the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
