@@ -1,0 +1,52 @@
+"""`rackloop check`."""
+
+from pathlib import Path
+
+from rackloop.cli.terminal import printable
+from rackloop.core.timetext import format_duration
+
+
+def check(file: Path, /) -> None:
+    """Check a configuration file.
+
+    It validates every section, reads the token and TLS files that the agent would, and says what
+    it found. It starts nothing and writes nothing.
+
+    Examples:
+
+    ```
+    rackloop check /etc/rackloop/rackloop.toml
+    ```
+
+    Parameters
+    ----------
+    file
+        The TOML file.
+    """
+    # Imported here, so that --help need not load aiohttp and numpy.
+    from rackloop.server.access import Access
+    from rackloop.server.listening import tls_context
+    from rackloop.server.settings import Settings
+
+    settings = Settings.load(file)
+    Access(settings.access)
+    tls = tls_context(settings.agent)
+
+    access, store, pusher = settings.access, settings.store, settings.pusher
+    kept = f"for {format_duration(store.retention)}" if store.retention else "for ever"
+    findings = [
+        ("agent", f"listens on {settings.agent.listen}, {'with' if tls else 'without'} TLS"),
+        ("store", f"keeps samples in {store.data} {kept}"),
+        ("pusher", f"reads {', '.join(pusher.sources)} every {format_duration(pusher.interval)}"),
+    ]
+    for token in access.token:
+        bound = f", writing only as host {token.host}" if token.host else ""
+        findings.append(("token", f"{token.name} may {', '.join(token.scopes)}{bound}"))
+    for scope, networks in (("read", access.read_networks), ("write", access.write_networks)):
+        findings += [("network", f"{network} may {scope} without a token") for network in networks]
+    for name, interval_ns in settings.operator_intervals_ns.items():
+        findings.append(("operator", f"{name} runs every {format_duration(interval_ns)}"))
+
+    print(printable(f"{file} is valid"))
+    for subject, finding in findings:
+        print(printable(f"  {subject:9}{finding}"))

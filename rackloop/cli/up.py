@@ -1,0 +1,23 @@
+"""`rackloop up`."""
+
+from rackloop.cli.agent import ConfigFile, Data, Listen
+
+
+def up(*, config: ConfigFile = None, data: Data = None, listen: Listen = None) -> None:
+    """Monitor this machine: an agent, a local pusher and the default rules.
+
+    It prints where to look and a query to try. A config file with rules, checks or cooling loops
+    of its own replaces the default ones. Ctrl-C or SIGTERM stops everything cleanly.
+
+    Examples:
+
+    ```
+    rackloop up
+    rackloop up --listen 127.0.0.1:0 --data /tmp/trial
+    ```
+    """
+    # Imported here, so that --help need not load numba.
+    from rackloop.server.agent import run
+    from rackloop.server.settings import Settings
+
+    run(Settings.load(config, data, listen, default_rules=True), with_pusher=True)

@@ -1,0 +1,166 @@
+"""The agent process: puts the parts together, and takes them apart in the opposite order."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import uvloop
+from aiohttp import web
+
+from rackloop.core.clock import Clock, system_clock
+from rackloop.core.counters import Counters
+from rackloop.core.errors import BadInput
+from rackloop.server import export_api, greeting, home_page, influx_api, native_api, prometheus_api
+from rackloop.server.access import OWNER, Access, Grant, Scope
+from rackloop.server.children import Child
+from rackloop.server.config import Address
+from rackloop.server.gate import Gate
+from rackloop.server.ingest import Ingest
+from rackloop.server.listening import listen, local_url, serving, tls_context
+from rackloop.server.own_series import storing_own_series
+from rackloop.server.settings import Settings
+from rackloop.server.sign_in import SignIn
+from rackloop.server.status import Status
+from rackloop.server.tokens import owner_secret
+from rackloop.server.uploads import Uploads
+from rackloop.storage.promql import engine
+from rackloop.storage.store import Store
+
+QUERY_THREADS = 4
+# Python's 5 ms would be added to every return from a compiled call while another thread is busy.
+SWITCH_SECONDS = 0.0005
+
+
+def run(settings: Settings, with_pusher: bool = False, clock: Clock = system_clock) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    _allow_many_connections()
+    # Until the loop takes the signals over, either of them abandons the start.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as parts:
+        uvloop.run(_Agent(settings, with_pusher, clock, parts).serve())
+
+
+class _Agent:
+    """Making one does what can fail or take long, the quickest checks first."""
+
+    def __init__(
+        self, settings: Settings, with_pusher: bool, clock: Clock, parts: contextlib.ExitStack
+    ) -> None:
+        self.settings, self.clock, self.parts = settings, clock, parts
+        self.with_pusher = with_pusher
+        self.access = Access(settings.access)
+        tls = tls_context(settings.agent)
+        listener = parts.enter_context(listen(Address.parse(settings.agent.listen)))
+        self.listeners = {listener: tls}
+        self.url = local_url(listener, secure=tls is not None)
+        self.access.add(owner_secret(), OWNER)
+
+        self.children: list[Child] = []
+        if with_pusher or settings.operator_intervals_ns:
+            # A plain port of their own, since a certificate need not be valid for loopback.
+            inner = parts.enter_context(listen(Address("127.0.0.1", 0)))
+            self.listeners[inner] = None
+            if settings.operator_intervals_ns:
+                self.children.append(self._operators(local_url(inner)))
+            if with_pusher:
+                self.children.append(self._pusher(local_url(inner)))
+
+        self.counters = Counters()
+        with greeting.noting_compilation() as notice:
+            self.store = parts.enter_context(contextlib.closing(self._open_store()))
+            self.store.warm_up()
+            self.ingest = Ingest(self.store, self.counters, clock)
+            parts.callback(self.ingest.close)
+            self.ingest.warm_up()
+        self.queries = ThreadPoolExecutor(QUERY_THREADS, "query")
+        parts.callback(self.queries.shutdown, wait=False, cancel_futures=True)
+        # Otherwise the first query loads the kernels it needs, and a write-only agent never does.
+        self.preload_queries = notice.given or bool(self.children)
+
+        self.sign_in = SignIn(self.access, clock)
+        self.uploads = Uploads(settings.agent.upload_timeout)
+        self.status = Status(settings, self.store, self.counters, self.uploads, self.children)
+
+    async def serve(self) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        gate = Gate(self._routes(), self.access, self.counters)
+        host = self.settings.pusher.host or socket.gethostname().partition(".")[0]
+        async with contextlib.AsyncExitStack() as running:
+            # Closed under the loop's signal handlers, so that a second signal cuts no seal short.
+            running.enter_context(self.parts.pop_all())
+            own_series = storing_own_series(self.status, self.ingest, host, self.clock)
+            await running.enter_async_context(own_series)
+            await running.enter_async_context(serving(gate, self.listeners))
+            # The pusher is the last to start, so it stops first, while it can still deliver.
+            for child in self.children:
+                child.start()
+                running.push_async_callback(child.stop)
+            # What exists now stays to the end; collections need not walk it again and again.
+            gc.freeze()
+            greeting.greet(self.settings, self.url, self.sign_in.link_path)
+            if self.with_pusher:
+                announcement = greeting.announce_first_reading(self.store, self.url, self.clock)
+                running.callback(asyncio.create_task(announcement).cancel)
+            if self.preload_queries:
+                self.queries.submit(engine.warm_up)
+            await stop.wait()
+
+    def _routes(self) -> dict[Scope, list[web.AbstractRouteDef]]:
+        store, clock, queries = self.store, self.clock, self.queries
+        example = greeting.PUSHER_METRIC if self.with_pusher else greeting.AGENT_METRIC
+        return {
+            Scope.OPEN: [*influx_api.ping_routes(), *self.sign_in.routes()],
+            Scope.ANY: [*influx_api.start_up_routes()],
+            Scope.WRITE: [
+                *influx_api.write_routes(self.ingest, self.uploads),
+                *native_api.write_routes(self.ingest, self.uploads),
+            ],
+            Scope.READ: [
+                *prometheus_api.routes(engine.Engine(store), store, clock, queries),
+                *export_api.routes(store, clock, queries),
+                *self.status.routes(),
+                *home_page.routes(self.status, example),
+            ],
+        }
+
+    def _open_store(self) -> Store:
+        try:
+            return Store.open(self.settings.store, self.counters, self.clock)
+        except OSError as error:
+            raise BadInput(
+                f"cannot keep data in {self.settings.store.data}: {error.strerror}; "
+                "choose another folder with --data"
+            ) from None
+
+    def _operators(self, url: str) -> Child:
+        env = self._child_env(url, Grant.of("operators", Scope.READ, Scope.WRITE))
+        tables = msgspec.json.encode(self.settings.operator_tables)
+        return Child("operators", ["rackloop.controllers.worker"], env, stdin=tables)
+
+    def _pusher(self, url: str) -> Child:
+        pusher, arguments = self.settings.pusher, ["rackloop", "push", "--to", url]
+        if pusher.disk_megabytes and not pusher.spool:
+            arguments += ["--spool", str(self.settings.store.data / "spool")]
+        if self.settings.path:
+            arguments += ["--config", str(self.settings.path.absolute())]
+        return Child("pusher", arguments, self._child_env(url, Grant.of("pusher", Scope.WRITE)))
+
+    def _child_env(self, url: str, grant: Grant) -> dict[str, str]:
+        return {**os.environ, "RACKLOOP_URL": url, "RACKLOOP_TOKEN": self.access.issue(grant)}
+
+
+def _allow_many_connections() -> None:
+    """Every pusher keeps one open, and the usual soft limit is 1,024 files."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,0 +1,92 @@
+"""The agent's sockets, their TLS, and the HTTP server on them."""
+
+import contextlib
+import errno
+import logging
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Mapping
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from rackloop.core.errors import BadInput
+from rackloop.server.config import Address, AgentConfig
+from rackloop.server.gate import Gate
+
+BACKLOG = 4096  # pushers all call on the same tick
+IDLE_SECONDS = 300
+DRAIN_SECONDS = 10
+
+
+def listen(address: Address) -> socket.socket:
+    """Callers queue on the socket from now on, and are answered once `serving` has it."""
+    try:
+        family, _, _, _, place = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        both = address.host == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(place, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+    except (socket.gaierror, UnicodeError):
+        raise BadInput(f"cannot listen on {address}: no such host") from None
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        if error.errno == errno.EADDRINUSE:
+            reason += "; is another agent running? Choose another port with --listen"
+        raise BadInput(f"cannot listen on {address}: {reason}") from None
+
+
+def local_url(listener: socket.socket, secure: bool = False) -> str:
+    """How this machine reaches `listener`."""
+    host, port, *_ = listener.getsockname()
+    if host in ("0.0.0.0", "::"):
+        # A certificate names the machine rather than its loopback address.
+        host = socket.gethostname() if secure else "127.0.0.1"
+    return f"{'https' if secure else 'http'}://{Address(host, port)}"
+
+
+def tls_context(config: AgentConfig) -> ssl.SSLContext | None:
+    if config.tls_certificate is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # The empty password keeps OpenSSL from asking on the terminal.
+        context.load_cert_chain(config.tls_certificate, config.tls_key, password="")
+    except OSError as error:
+        unusable = isinstance(error, ssl.SSLError)
+        reason = "they must be a matching pair in PEM, unencrypted" if unusable else error.strerror
+        raise BadInput(
+            f"cannot use the TLS certificate {config.tls_certificate} "
+            f"and key {config.tls_key}: {reason}"
+        ) from None
+    return context
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    gate: Gate, listeners: Mapping[socket.socket, ssl.SSLContext | None]
+) -> AsyncIterator[None]:
+    """Answer requests, and on leaving finish those in flight."""
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    runner = web.AppRunner(
+        gate.app,
+        access_log=None,
+        auto_decompress=False,  # `Uploads` does it, within the limits
+        keepalive_timeout=IDLE_SECONDS,
+        shutdown_timeout=1,
+    )
+    await runner.setup()
+    try:
+        for listener, tls in listeners.items():
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+        yield
+    finally:
+        for site in runner.sites:
+            await site.stop()
+        await gate.drain(DRAIN_SECONDS)
+        await runner.cleanup()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with the offending line, which may hold a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError)

@@ -1,0 +1,43 @@
+"""rackloop's own ways to write: frames from pushers, batches from operators, and imports."""
+
+import msgspec
+from aiohttp import web
+
+from rackloop.collectors.wire.frames import Delivery
+from rackloop.collectors.wire.line_protocol import LineOptions
+from rackloop.core.batch import Batch
+from rackloop.core.errors import BadInput
+from rackloop.server.errors import json_response
+from rackloop.server.ingest import Ingest
+from rackloop.server.uploads import Upload, Uploads
+
+_DELIVERY = msgspec.msgpack.Decoder(Delivery)
+
+
+def write_routes(ingest: Ingest, uploads: Uploads) -> list[web.RouteDef]:
+    async def frames(request: web.Request, upload: Upload) -> web.Response:
+        try:
+            delivery = _DELIVERY.decode(upload.body)
+        except ValueError as error:
+            raise BadInput(f"not a delivery of frames: {error}") from None
+        confirmation = msgspec.msgpack.encode(await ingest.frames(delivery, upload.host))
+        return web.Response(body=confirmation, content_type="application/msgpack")
+
+    async def batch(request: web.Request, upload: Upload) -> web.Response:
+        return json_response(await ingest.batch(Batch.decode(upload.body), upload.host))
+
+    async def import_lines(request: web.Request, upload: Upload) -> web.Response:
+        options = LineOptions(
+            db=request.query.get("db", ""),
+            precision=request.query.get("precision") or None,
+            host=upload.host,
+            partial=request.query.get("partial") == "1",
+            special_floats=True,
+        )
+        return json_response(await ingest.lines(upload.body, options))
+
+    return [
+        uploads.route("/api/rackloop/frames", frames),
+        uploads.route("/api/rackloop/batch", batch),
+        uploads.route("/api/rackloop/import", import_lines),
+    ]
