@@ -1,0 +1,35 @@
+"""A numbered reading, and an agent without a network."""
+
+from rackloop.collectors.packing import Packed, Packer
+from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.wire.frames import Confirmation
+from rackloop.core.series import UINT
+
+
+def numbered(number, name="number"):
+    """A tick's readings: one sample whose value is the number."""
+    return [Packer({}).pack(Reading([Sensor(name, UINT)], [number]))]
+
+
+class MemoryAgent:
+    def __init__(self):
+        self.schemas = {}
+        self.samples = []  # (time, key, value) in order of arrival
+        self.deliveries = []
+
+    def send(self, delivery):
+        self.deliveries.append(delivery)
+        self.schemas |= {schema.digest(): schema for schema in delivery.schemas}
+        sequences = [frame.sequence for frame in delivery.frames]
+        assert sequences == list(range(sequences[0], sequences[-1] + 1))
+        vectors = [(frame, vector) for frame in delivery.frames for vector in frame.vectors]
+        missing = sorted({vector.schema for _, vector in vectors} - set(self.schemas))
+        if not missing:
+            for frame, vector in vectors:
+                values = Packed(self.schemas[vector.schema], vector).values()
+                self.samples += [(frame.time_ns, key, value) for key, value in values.items()]
+        return Confirmation(delivery.spool, sequences[0], sequences[-1], missing)
+
+    @property
+    def numbers(self):
+        return [value for _, _, value in self.samples]

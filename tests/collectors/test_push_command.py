@@ -1,0 +1,107 @@
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from rackloop.cli.push import push
+from rackloop.collectors.config import PusherConfig
+from rackloop.collectors.pusher import open_sources, open_spool, run_pusher
+from rackloop.core.clock import MILLISECOND
+from rackloop.core.config import Duration
+from rackloop.core.errors import BadInput, RackloopError
+from tests.agent_process import wait_until
+from tests.collectors.stand_ins import MemoryAgent, numbered
+
+
+def test_once_prints_labelled_series_and_options_override_the_file(tmp_path, capsys):
+    (tmp_path / "loadavg").write_text("0.5 1.00 2.25 1/100 42\n")
+    config = tmp_path / "rackloop.toml"
+    config.write_text('[pusher]\nhost = "a"\nprocfs = "."\nlabels = { rack = "r1" }\n')
+    push(config=config, host="b", once=True)
+    lines = capsys.readouterr().out.splitlines()
+    assert 'node_load15{host="b",rack="r1"} 2.25' in lines
+    assert 'rackloop_source_success{host="b",rack="r1",source="stat"} 0' in lines
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ('intervall = "5s"', "did you mean 'interval'"),
+        ("interval = 5", "not a duration"),
+        ('interval = "0s"', "between 10ms and 1d"),
+        ('sources = ["meminf"]', "did you mean 'meminfo'"),
+        ("sources = []", "sources is empty"),
+        ('labels = { host = "x" }', "setting of its own"),
+        ('labels = { __name__ = "x" }', "cannot be a label's name"),
+        ('host = "a\\nb"', "control character"),
+        ('host = ""', "must not be empty"),
+        ("memory_megabytes = 0", "at least 1"),
+        ("disk_megabytes = -1", "not be negative"),
+        ('spool = "x"\ndisk_megabytes = 0', "rules out the disk"),
+        ('procfs = "absent"', "is not a folder"),
+        ('procfs = "."', "no source could be read"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, setting, cause):
+    config = tmp_path / "rackloop.toml"
+    config.write_text(f"[pusher]\n{setting}\n")
+    with pytest.raises(RackloopError, match=cause):
+        push(config=config, once=True)
+
+
+def test_options_are_checked_like_settings():
+    with pytest.raises(BadInput, match="between 10ms and 1d"):
+        push(interval="1ns", once=True)
+
+
+def test_an_unusable_spool_folder_is_an_error_only_if_it_was_chosen(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    with pytest.raises(BadInput, match="cannot keep a spool in"):
+        open_spool(PusherConfig(spool=tmp_path / "file/spool"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
+    spool = open_spool(PusherConfig())
+    spool.append(1, numbered(1))
+    assert spool.backlog_bytes > 0
+    assert "in memory" in caplog.text
+
+
+def test_ticks_go_on_beside_a_hung_source_and_a_hung_agent():
+    config = PusherConfig(interval=Duration(50 * MILLISECOND), disk_megabytes=0, host="n1")
+    agent, answering, stop, reads = MemoryAgent(), threading.Event(), threading.Event(), []
+    loadavg = open_sources(config)["loadavg"]
+
+    class Sound:
+        def read(self):
+            reads.append(None)
+            return loadavg.read()
+
+    class Hung:
+        def read(self):
+            stop.wait()
+
+        def send(self, delivery):
+            answering.wait()
+            return agent.send(delivery)
+
+    sources = {"hung": Hung(), "sound": Sound()}
+    pusher = threading.Thread(target=run_pusher, args=[config, sources, Hung(), stop])
+    pusher.start()
+    try:
+        wait_until(lambda: len(reads) >= 5)
+    finally:
+        answering.set()
+        stop.set()
+        pusher.join()
+    counts = [value for _, key, value in agent.samples if b"ticks_total" in key]
+    assert counts[:4] == [1, 2, 3, 4]
+    assert any(key == b"node_load1\0host\0n1" for _, key, _ in agent.samples)
+    assert all(time % config.interval == 0 for time, _, _ in agent.samples)
+
+
+def test_the_pusher_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "rackloop", "push", "--once"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
+    assert "msgspec" in loaded
+    assert not loaded & {"numpy", "numba", "aiohttp", "pandas", "rich"}
