@@ -73,7 +73,7 @@ def read_once(config: PusherConfig, sources: Mapping[str, Source]) -> dict[bytes
         for readings in sampler.sample():
             for reading in readings:
                 values |= reading.values()
-        if len(sampler.failing) == len(sources):
+        if sampler.all_failing:
             raise RackloopError("no source could be read")
     return values
 

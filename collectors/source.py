@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
 class Source(Protocol):
     def read(self) -> Reading:
-        """Called once a tick, on the source's own thread. It may block, and may raise."""
+        """Called once a tick, from any thread but never twice at once. It may block or raise."""
 
 
 def read_kernel_file(path: Path) -> str:
