@@ -1,6 +1,6 @@
 """The labels of many series as columns, and the matchers that select series."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,32 @@ class Column(NamedTuple):
     codes: Ids
     values: Sequence[str]
 
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Column":
+        """One row for each text."""
+        known = {"": 0}
+        codes = [known.setdefault(text, len(known)) for text in texts]
+        return cls(np.array(codes, np.int32), list(known))
+
+    def take(self, rows: Ints | Ids | Mask) -> "Column":
+        return Column(self.codes[rows], self.values)
+
+    def compact(self) -> "Column":
+        """The same column with only the values in use, sorted, so that codes order as texts do."""
+        used = np.zeros(len(self.values), np.bool_)
+        used[0] = used[self.codes] = True
+        kept = sorted(np.flatnonzero(used).tolist(), key=self.values.__getitem__)
+        recoded = np.empty(len(used), np.int32)
+        recoded[kept] = np.arange(len(kept))
+        return Column(recoded[self.codes], [self.values[code] for code in kept])
+
+    def followed_by(self, other: "Column") -> "Column":
+        if self.values is other.values:
+            return Column(np.concatenate([self.codes, other.codes]), self.values)
+        first, second = self.compact(), other.compact()
+        both = Column.of([*first.values, *second.values])
+        return both.take(np.concatenate([first.codes, second.codes + len(first.values)]))
+
 
 @dataclass(frozen=True)
 class LabelTable:
@@ -33,11 +59,8 @@ class LabelTable:
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, str]]) -> "LabelTable":
-        columns = {}
-        for label in sorted({label for row in rows for label in row}):
-            known = {"": 0}
-            codes = [known.setdefault(row.get(label, ""), len(known)) for row in rows]
-            columns[label] = Column(np.array(codes, np.int32), list(known))
+        labels = sorted({label for row in rows for label in row})
+        columns = {label: Column.of(row.get(label, "") for row in rows) for label in labels}
         return cls(len(rows), columns)
 
     def rows(self) -> list[dict[str, str]]:
@@ -54,3 +77,42 @@ class LabelTable:
             label: Column(codes[rows], values) for label, (codes, values) in self.columns.items()
         }
         return LabelTable(size, columns)
+
+    def column(self, label: str) -> Column:
+        """A label that no row has gives a column of empty values."""
+        return self.columns.get(label) or Column(np.zeros(self.size, np.int32), [""])
+
+    def only(self, labels: Collection[str]) -> "LabelTable":
+        return self.without([label for label in self.columns if label not in labels])
+
+    def without(self, labels: Collection[str]) -> "LabelTable":
+        kept = {label: column for label, column in self.columns.items() if label not in labels}
+        return LabelTable(self.size, kept)
+
+    def with_column(self, label: str, column: Column) -> "LabelTable":
+        return LabelTable(self.size, {**self.columns, label: column})
+
+    def followed_by(self, other: "LabelTable") -> "LabelTable":
+        """These rows, then those of `other`."""
+        columns = {
+            label: self.column(label).followed_by(other.column(label))
+            for label in sorted({*self.columns, *other.columns})
+        }
+        return LabelTable(self.size + other.size, columns)
+
+    def groups(self) -> tuple[Ints, Ints]:
+        """Number the distinct rows: each row's number, and the first row with each number."""
+        keys = np.zeros(self.size, np.int64)
+        bound = 1
+        for codes, values in self.columns.values():
+            if bound * len(values) >= 2**63:
+                keys, bound = np.unique(keys, return_inverse=True)[1], self.size
+            keys = keys * len(values) + codes
+            bound *= len(values)
+        _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        return numbers, firsts
+
+    def order(self) -> Ints:
+        """The rows sorted by their values, label by label in the order of the labels' names."""
+        keys = [column.compact().codes for _, column in sorted(self.columns.items())]
+        return np.lexsort(keys[::-1]) if keys else np.arange(self.size)

@@ -1,0 +1,1 @@
+"""PromQL, evaluated on whole arrays of series by steps."""

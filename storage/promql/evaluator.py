@@ -1,0 +1,250 @@
+"""Walking the tree of one query, with every step of a node computed at once."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+
+from rackloop.core.arrays import Floats
+from rackloop.core.clock import SECOND
+from rackloop.core.errors import BadInput
+from rackloop.core.grid import Grid, Steps
+from rackloop.core.labels import LabelTable
+from rackloop.core.series import NAME
+from rackloop.storage.promql import aggregations, nodes, pointwise, vectors, windows
+from rackloop.storage.promql.binary import operate
+from rackloop.storage.promql.budget import Budget
+from rackloop.storage.promql.histograms import reduce_buckets
+from rackloop.storage.promql.relabelling import label_join, label_replace
+from rackloop.storage.promql.vectors import Stream, single_row, unnamed
+from rackloop.storage.promql.window_kernels import LAST, LAST_TIME
+from rackloop.storage.promql.windows import Points, Windows
+from rackloop.storage.reader import Reader
+
+COUNTER_SUFFIXES = ("_total", "_sum", "_count", "_bucket")
+
+# Above this many points, it pays to ask first which of the selected series were alive.
+_FEW_POINTS = 100_000
+
+
+@dataclass
+class Evaluator:
+    """A vector evaluates to a Grid, and a scalar to an array with one value a step."""
+
+    reader: Reader
+    query_steps: Steps
+    lookback_ns: int
+    budget: Budget
+    warnings: set[str] = field(default_factory=set)
+    infos: set[str] = field(default_factory=set)
+
+    def evaluate(self, node: nodes.Node, steps: Steps) -> Grid | Floats:
+        result = self._evaluate(node, steps)
+        return result.gather(self.budget) if isinstance(result, Stream) else result
+
+    def subquery(self, node: nodes.Subquery, steps: Steps) -> Grid:
+        """Its operand at the multiples of its own step, wherever the outer steps lie."""
+        covered = self._windows(node, steps)
+        first_ns = -(-covered.first_ns // node.step_ns) * node.step_ns
+        inner = Steps.between(first_ns, covered.last_ns, node.step_ns)
+        return self._vector(node.operand, inner)
+
+    def samples(
+        self, node: nodes.Selector | nodes.Range, steps: Steps
+    ) -> tuple[LabelTable, Iterable[Points]]:
+        """The series under a selector or subquery, and their samples a slice at a time."""
+        if isinstance(node, nodes.Subquery):
+            grid = self.subquery(node, steps)
+            return grid.labels, windows.grid_slices(grid, steps)
+        covered = self._windows(node, steps)
+        series = self.reader.catalogue.select(node.matchers)
+        if len(series) * steps.size > _FEW_POINTS:
+            series = series[self.reader.active(series, covered.first_ns, covered.last_ns)]
+        self.budget.admit(len(series), 0)
+        slices: Iterable[Points] = windows.read_slices(self.reader, series, covered, self.budget)
+        if isinstance(node, nodes.RangeSelector):
+            slices = map(Points.without_markers, slices)
+        return self.reader.catalogue.labels(series), slices
+
+    def _evaluate(self, node: nodes.Node, steps: Steps) -> Stream | Grid | Floats:
+        if not steps.size:
+            return Stream(LabelTable(0, {}), steps, [])
+        self.budget.check()
+        self.budget.admit(1, steps.size, point_bytes=100)
+        if not windows.fits_int64(steps):
+            raise BadInput("the query reaches outside the years 1678 to 2261")
+        match node:
+            case nodes.Number():
+                return np.full(steps.size, node.value)
+            case nodes.Selector():
+                return self._over_windows(LAST, node, steps)
+            case nodes.Call():
+                return self._call(node.function, node.arguments, steps)
+            case nodes.Aggregation():
+                return self._aggregate(node, steps)
+            case nodes.Binary():
+                left = self.evaluate(node.left, steps)
+                with self.budget.holding((left.values if isinstance(left, Grid) else left).nbytes):
+                    right = self.evaluate(node.right, steps)
+                return operate(node, left, right, self.budget)
+        kind = "a string" if isinstance(node, nodes.String) else "a range vector"
+        raise BadInput(
+            f"expected a scalar or an instant vector, got {kind}, which has no value at a step"
+        )
+
+    def _vector(self, node: nodes.Node, steps: Steps) -> Grid:
+        result = self.evaluate(node, steps)
+        if not isinstance(result, Grid):
+            raise BadInput("expected an instant vector, got a scalar; wrap it in vector()")
+        return result
+
+    def _scalars(self, arguments: Sequence[nodes.Node], steps: Steps) -> list[Floats]:
+        return [cast(Floats, self.evaluate(argument, steps)) for argument in arguments]
+
+    def _windows(self, node: nodes.Selector | nodes.Range, steps: Steps) -> Windows:
+        match node.shift.at:
+            case None:
+                ends = steps
+            case "start":
+                ends = Steps(self.query_steps.start_ns, 0, steps.size)
+            case "end":
+                ends = Steps(self.query_steps.end_ns, 0, steps.size)
+            case at_ns:
+                ends = Steps(at_ns, 0, steps.size)
+        width_ns = self.lookback_ns if isinstance(node, nodes.Selector) else node.range_ns
+        return Windows(ends._replace(start_ns=ends.start_ns - node.shift.offset_ns), width_ns)
+
+    def _over_windows(
+        self,
+        function: int,
+        node: nodes.Selector | nodes.Range,
+        steps: Steps,
+        parameters: Floats | None = None,
+    ) -> Stream:
+        labels, slices = self.samples(node, steps)
+        covered = self._windows(node, steps)
+        each_step = np.zeros(steps.size) if parameters is None else parameters
+        reduced = (
+            windows.reduce_windows(function, points, covered, each_step, self.budget)
+            for points in slices
+        )
+        return Stream(labels, steps, reduced)
+
+    def _aggregate(self, node: nodes.Aggregation, steps: Steps) -> Grid:
+        if node.parameter is None:
+            operand = cast(Stream | Grid, self._evaluate(node.operand, steps))
+            stream = operand if isinstance(operand, Stream) else Stream.of(operand)
+            return aggregations.aggregate(node.operator, stream, node.grouping, self.budget)
+        if isinstance(node.parameter, nodes.String):
+            grid = self._vector(node.operand, steps)
+            return aggregations.count_values(grid, node.parameter.value, node.grouping, self.budget)
+        (parameters,) = self._scalars([node.parameter], steps)
+        grid = self._vector(node.operand, steps)
+        if node.operator == "quantile":
+            self._check_quantiles(parameters)
+            return aggregations.quantile(grid, parameters, node.grouping)
+        return aggregations.extremes(grid, parameters, node.grouping, node.operator == "topk")
+
+    def _call(
+        self, function: str, arguments: Sequence[nodes.Node], steps: Steps
+    ) -> Stream | Grid | Floats:
+        if function in windows.FUNCTIONS:
+            return self._range_function(function, arguments, steps)
+        match function, arguments:
+            case "pi", _:
+                return np.full(steps.size, math.pi)
+            case "time", _:
+                return _seconds(steps)
+            case "vector", _:
+                return single_row(self._scalars(arguments, steps)[0], steps)
+            case "timestamp", [nodes.Selector() as selector]:
+                stream = self._over_windows(LAST_TIME, selector, steps)
+                return stream._replace(labels=unnamed(stream.labels))
+            case "absent_over_time", [operand]:
+                return _absent(
+                    operand, self._vector(nodes.Call("present_over_time", (operand,)), steps)
+                )
+            case "histogram_quantile" | "histogram_fraction", [*limits, operand]:
+                parameters = self._scalars(limits, steps)
+                if function == "histogram_quantile":
+                    self._check_quantiles(parameters[0])
+                grid = self._vector(operand, steps)
+                return reduce_buckets(grid, parameters, self.warnings, self.infos)
+            case _, []:  # a calendar function of the step's own time
+                return single_row(pointwise.FUNCTIONS[function](_seconds(steps)), steps)
+        texts = [argument.value for argument in arguments if isinstance(argument, nodes.String)]
+        scalars = [] if texts else self._scalars(arguments[1:], steps)
+        grid = self._vector(arguments[0], steps)
+        match function:
+            case "absent":
+                return _absent(arguments[0], grid)
+            case "label_join":
+                return label_join(grid, texts[0], texts[1], texts[2:])
+            case "label_replace":
+                return label_replace(grid, *texts)
+            case "scalar":
+                alone = np.count_nonzero(grid.present, axis=0) == 1
+                return np.where(alone, grid.values.sum(axis=0, where=grid.present), np.nan)
+            case "sort" | "sort_desc":
+                keys = grid.values[:, 0] if function == "sort" else -grid.values[:, 0]
+                return vectors.take(grid, np.argsort(keys, kind="stable"))
+            case "timestamp":
+                values = np.tile(_seconds(steps), (grid.labels.size, 1))
+            case _:
+                values = pointwise.FUNCTIONS[function](grid.values, *scalars)
+        present = grid.present & ~(scalars[0] > scalars[1]) if function == "clamp" else grid.present
+        return Grid(unnamed(grid.labels), steps, values, present)
+
+    def _range_function(
+        self, function: str, arguments: Sequence[nodes.Node], steps: Steps
+    ) -> Stream:
+        (operand,) = (node for node in arguments if isinstance(node, nodes.Range))
+        scalars = self._scalars([node for node in arguments if node is not operand], steps)
+        parameters = scalars[0] if scalars else None
+        if function == "quantile_over_time":
+            self._check_quantiles(scalars[0])
+        elif function == "predict_linear":
+            # It looks ahead from the step, which `offset` and `@` set apart from the window's end.
+            ends = self._windows(operand, steps).ends
+            lag, drift = steps.start_ns - ends.start_ns, steps.step_ns - ends.step_ns
+            parameters = scalars[0] + lag / SECOND + drift / SECOND * np.arange(steps.size)
+        stream = self._over_windows(windows.FUNCTIONS[function], operand, steps, parameters)
+        if function in ("rate", "increase") and isinstance(operand, nodes.RangeSelector):
+            self._check_counters(stream.labels)
+        if function == "last_over_time":
+            return stream
+        return stream._replace(labels=unnamed(stream.labels))
+
+    def _check_counters(self, labels: LabelTable) -> None:
+        codes, names = labels.column(NAME)
+        if len(codes) and not (name := names[codes[0]]).endswith(COUNTER_SUFFIXES):
+            self.infos.add(
+                "metric might not be a counter, name does not end in "
+                f'{"/".join(COUNTER_SUFFIXES)}: "{name}"'
+            )
+
+    def _check_quantiles(self, quantiles: Floats) -> None:
+        if len(wrong := quantiles[~((quantiles >= 0) & (quantiles <= 1))]):
+            self.warnings.add(f"quantile value should be between 0 and 1, got {wrong[0]:g}")
+
+
+def _seconds(steps: Steps) -> Floats:
+    whole, fraction = np.divmod(steps.times(), SECOND)
+    seconds: Floats = whole + fraction / SECOND
+    return seconds
+
+
+def _absent(operand: nodes.Node, grid: Grid) -> Grid:
+    """1 where `grid` is empty, with the labels that its selector fixes."""
+    matchers = operand.matchers if isinstance(operand, nodes.Selector | nodes.RangeSelector) else ()
+    uses = Counter(matcher.label for matcher in matchers)
+    labels = {
+        label: value
+        for label, operator, value in matchers
+        if operator == "=" and label != NAME and uses[label] == 1
+    }
+    ones = single_row(np.ones(grid.steps.size), grid.steps, labels)
+    return replace(ones, present=ones.present & ~grid.present.any(axis=0))

@@ -1,0 +1,344 @@
+"""Functions of the samples in a window, for every series and step in one compiled call.
+
+A step's window is the samples from `lows[step]` up to `highs[step]`; neither bound ever falls.
+Where a window is empty, the kernels may leave any value.
+"""
+
+import math
+
+import numpy as np
+
+from rackloop.core.arrays import Floats, Ints, Mask
+from rackloop.core.jit import kernel
+from rackloop.core.series import STALE_BITS
+
+LAST, LAST_TIME, COUNT, PRESENT = range(4)
+SUM, MEAN, MIN, MAX, VARIANCE, DEVIATION = range(4, 10)
+QUANTILE = 10
+# From here on a function needs two samples, except CHANGES and RESETS.
+CHANGES, RESETS, RATE, INCREASE, DELTA, IRATE, IDELTA, SLOPE, PREDICTION = range(11, 20)
+
+
+@kernel
+def evaluate_windows(
+    function: int,
+    offsets: Ints,
+    times: Ints,
+    values: Floats,
+    starts: Ints,
+    ends: Ints,
+    parameters: Floats,
+    bounds: Ints,
+    scratch: Floats,
+    results: Floats,
+    present: Mask,
+) -> None:
+    """Fill a row of `results` and `present` for each run, over windows (start, end].
+
+    `bounds` is room for two numbers a step, and `scratch` for two a sample of the longest run.
+    """
+    lows, highs = bounds[0], bounds[1]
+    needed = 2 if function >= RATE else 1
+    located = times[:0]
+    for row in range(len(offsets) - 1):
+        run_times = times[offsets[row] : offsets[row + 1]]
+        run = values[offsets[row] : offsets[row + 1]]
+        # Series are mostly sampled together, and then share their windows.
+        if row == 0 or not _same(run_times, located):
+            _locate(run_times, starts, lows)
+            _locate(run_times, ends, highs)
+            located = run_times
+        out, found = results[row], present[row]
+        for step in range(len(ends)):
+            found[step] = highs[step] - lows[step] >= needed
+        if function <= PRESENT:
+            _ends(function, run_times, run, lows, highs, out, found)
+        elif function <= DEVIATION:
+            _fold(function, run, lows, highs, scratch, out)
+        elif function == QUANTILE:
+            _quantiles(run, lows, highs, parameters, scratch[0], out)
+        elif function <= RESETS:
+            _count_changes(function, run, lows, highs, scratch[0], out)
+        elif function <= DELTA:
+            _extrapolate(function, run_times, run, starts, ends, lows, highs, scratch, out)
+        elif function <= IDELTA:
+            _last_change(function, run_times, run, lows, highs, out)
+        else:
+            _regress(function, run_times, run, ends, lows, highs, parameters, out)
+
+
+@kernel
+def _same(these: Ints, those: Ints) -> bool:
+    if len(these) != len(those):
+        return False
+    difference = 0
+    for index in range(len(these)):
+        difference |= these[index] ^ those[index]
+    return difference == 0
+
+
+@kernel
+def _locate(times: Ints, limits: Ints, counts: Ints) -> None:
+    """How many of `times` are at or before each limit."""
+    count = 0
+    for step in range(len(limits)):
+        while count < len(times) and times[count] <= limits[step]:
+            count += 1
+        counts[step] = count
+
+
+@kernel
+def _seconds(earlier: int, later: int) -> float:
+    # Unsigned, because two times can lie further apart than int64 reaches.
+    return float(np.uint64(later) - np.uint64(earlier)) / 1e9
+
+
+@kernel
+def _ends(
+    function: int, times: Ints, values: Floats, lows: Ints, highs: Ints, out: Floats, found: Mask
+) -> None:
+    """The functions that need only a window's bounds. A staleness marker ends a series."""
+    for step in range(len(out)):
+        last = highs[step] - 1
+        if function == COUNT:
+            out[step] = highs[step] - lows[step]
+        elif function == PRESENT or not found[step]:
+            out[step] = 1.0
+        elif np.float64(values[last]).view(np.int64) == STALE_BITS:
+            out[step], found[step] = 0.0, False
+        elif function == LAST:
+            out[step] = values[last]
+        else:
+            out[step] = times[last] // 10**9 + times[last] % 10**9 / 1e9
+
+
+@kernel
+def rounding_error(a: float, b: float) -> float:
+    """Exactly what `a + b` loses; NaN if the sum is not finite."""
+    b_part = (a + b) - a
+    return (a - ((a + b) - b_part)) + (b - b_part)
+
+
+@kernel
+def _merge(
+    function: int, a: float, a_extra: float, a_count: int, b: float, b_extra: float, b_count: int
+) -> tuple[float, float]:
+    """Join the summaries of two stretches of samples.
+
+    A summary is a sum and its rounding error, an extreme, or a mean and the squares about it.
+    """
+    if function <= MEAN:
+        return a + b, a_extra + b_extra + rounding_error(a, b)
+    if function == MIN:
+        return (b if b < a or a != a else a), 0.0
+    if function == MAX:
+        return (b if b > a or a != a else a), 0.0
+    share = b_count / (a_count + b_count)
+    return a + (b - a) * share, a_extra + b_extra + (b - a) * (b - a) * a_count * share
+
+
+@kernel
+def _fold(
+    function: int, values: Floats, lows: Ints, highs: Ints, scratch: Floats, out: Floats
+) -> None:
+    """Sums, extremes and variances, visiting a sample at most twice however windows overlap.
+
+    A window is a stored summary from its start up to `pivot`, joined with a running one after
+    it. Nothing is subtracted, so an infinity or a spike leaves no trace in later windows.
+    """
+    heads, head_extras = scratch[0], scratch[1]
+    # A power of two scales exactly, and keeps the mean of huge values finite.
+    scale = 2.0**-32 if function == MEAN else 1.0
+    pivot = reached = 0
+    tail = tail_extra = 0.0
+    for step in range(len(out)):
+        low, high = lows[step], highs[step]
+        if low == high:
+            continue
+        if low >= pivot:
+            pivot = reached = high
+            total, extra = values[high - 1] * scale, 0.0
+            heads[high - 1], head_extras[high - 1] = total, extra
+            for index in range(high - 2, low - 1, -1):
+                value = values[index] * scale
+                total, extra = _merge(function, total, extra, high - 1 - index, value, 0.0, 1)
+                heads[index], head_extras[index] = total, extra
+        while reached < high:
+            value = values[reached] * scale
+            if reached == pivot:
+                tail, tail_extra = value, 0.0
+            else:
+                tail, tail_extra = _merge(
+                    function, tail, tail_extra, reached - pivot, value, 0.0, 1
+                )
+            reached += 1
+        total, extra = heads[low], head_extras[low]
+        if high > pivot:
+            total, extra = _merge(
+                function, total, extra, pivot - low, tail, tail_extra, high - pivot
+            )
+        if function >= VARIANCE:
+            variance = extra / (high - low) if math.isfinite(total) else math.nan
+            total = variance if function == VARIANCE else math.sqrt(variance)
+        elif function <= MEAN and math.isfinite(total):
+            total += extra
+        out[step] = total / ((high - low) * scale) if function == MEAN else total
+
+
+@kernel
+def _quantiles(
+    values: Floats, lows: Ints, highs: Ints, quantiles: Floats, numbers: Floats, out: Floats
+) -> None:
+    for step in range(len(out)):
+        size, quantile = highs[step] - lows[step], quantiles[step]
+        if not 0 <= quantile <= 1 or size == 0:
+            out[step] = quantile * math.inf
+            continue
+        count = 0
+        for index in range(lows[step], highs[step]):
+            numbers[count] = values[index]
+            count += values[index] == values[index]
+        rank = quantile * (size - 1)
+        weight = rank - int(rank)
+        below = int(rank) - (size - count)  # NaNs come first in the order
+        if below < 0:
+            out[step] = math.nan
+            continue
+        _partition(numbers, count, below)
+        above = numbers[min(below + 1, count - 1)]
+        for index in range(below + 2, count):
+            above = min(above, numbers[index])
+        out[step] = numbers[below] * (1 - weight) + above * weight
+
+
+@kernel
+def _partition(numbers: Floats, count: int, rank: int) -> None:
+    """Move the number of this rank to its sorted place, with no smaller one after it."""
+    first, last = 0, count - 1
+    draw = 1
+    while first < last:
+        # A pseudo-random pivot, since readings that rise and fall defeat a fixed one.
+        draw = draw * 48271 % 2147483647
+        pivot = numbers[first + ((draw * (last - first + 1)) >> 31)]
+        left, right = first, last
+        while left <= right:
+            while numbers[left] < pivot:
+                left += 1
+            while numbers[right] > pivot:
+                right -= 1
+            if left <= right:
+                numbers[left], numbers[right] = numbers[right], numbers[left]
+                left, right = left + 1, right - 1
+        if right < rank:
+            first = left
+        if rank < left:
+            last = right
+
+
+@kernel
+def _count_changes(
+    function: int, values: Floats, lows: Ints, highs: Ints, so_far: Floats, out: Floats
+) -> None:
+    count = 0
+    for index in range(len(values)):
+        before, value = values[max(index - 1, 0)], values[index]
+        if function == RESETS:
+            count += value < before
+        else:
+            count += value != before and (value == value or before == before)
+        so_far[index] = count
+    for step in range(len(out)):
+        if lows[step] < highs[step]:
+            out[step] = so_far[highs[step] - 1] - so_far[lows[step]]
+
+
+@kernel
+def _extrapolate(
+    function: int,
+    times: Ints,
+    values: Floats,
+    starts: Ints,
+    ends: Ints,
+    lows: Ints,
+    highs: Ints,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    """The change from the first sample to the last, stretched towards the window's edges."""
+    reset_places, lost = scratch[0], scratch[1]
+    resets = 0
+    if function != DELTA:
+        for index in range(1, len(values)):
+            if values[index] < values[index - 1]:
+                reset_places[resets], lost[resets] = index, values[index - 1]
+                resets += 1
+    first_reset = 0
+    for step in range(len(out)):
+        first, last = lows[step], highs[step] - 1
+        if last <= first:
+            continue
+        change = values[last] - values[first]
+        while first_reset < resets and reset_places[first_reset] <= first:
+            first_reset += 1
+        reset = first_reset
+        while reset < resets and reset_places[reset] <= last:
+            change += lost[reset]
+            reset += 1
+        sampled = _seconds(times[first], times[last])
+        interval = sampled / (last - first)
+        before, after = _seconds(starts[step], times[first]), _seconds(times[last], ends[step])
+        # Far from an edge, the series is taken to begin or end inside the window.
+        if before >= interval * 1.1:
+            before = interval / 2
+        if after >= interval * 1.1:
+            after = interval / 2
+        # A counter was never below zero.
+        if function != DELTA and change > 0 and 0 <= sampled * values[first] < before * change:
+            before = sampled * (values[first] / change)
+        factor = (sampled + before + after) / sampled
+        if function == RATE:
+            factor /= _seconds(starts[step], ends[step])
+        out[step] = change * factor
+
+
+@kernel
+def _last_change(
+    function: int, times: Ints, values: Floats, lows: Ints, highs: Ints, out: Floats
+) -> None:
+    for step in range(len(out)):
+        last = highs[step] - 1
+        if last <= lows[step]:
+            continue
+        change = values[last] - values[last - 1]
+        if function == IRATE:
+            change = values[last] if change < 0 else change
+            change /= _seconds(times[last - 1], times[last])
+        out[step] = change
+
+
+@kernel
+def _regress(
+    function: int,
+    times: Ints,
+    values: Floats,
+    ends: Ints,
+    lows: Ints,
+    highs: Ints,
+    seconds_ahead: Floats,
+    out: Floats,
+) -> None:
+    """The least-squares line: its slope, or its value some seconds after the window's end."""
+    for step in range(len(out)):
+        low, high = lows[step], highs[step]
+        if high - low < 2:
+            continue
+        # Measured from the first sample, so that a large offset costs no precision.
+        x_sum = y_sum = xx_sum = xy_sum = 0.0
+        for index in range(low, high):
+            x, y = _seconds(times[low], times[index]), values[index] - values[low]
+            x_sum, y_sum = x_sum + x, y_sum + y
+            xx_sum, xy_sum = xx_sum + x * x, xy_sum + x * y
+        x_mean, y_mean = x_sum / (high - low), y_sum / (high - low)
+        slope = (xy_sum - x_sum * y_mean) / (xx_sum - x_sum * x_mean)
+        x = _seconds(times[low], ends[step]) + seconds_ahead[step]
+        out[step] = slope if function == SLOPE else values[low] + y_mean + slope * (x - x_mean)
