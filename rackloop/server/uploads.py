@@ -103,7 +103,7 @@ class _BodyReader:
                     pieces.append(self._hold(piece))
                     if len(piece) == _GUNZIP_BYTES:
                         await asyncio.sleep(0)
-        except (OSError, EOFError, isal_zlib.IsalError) as error:
+        except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise Refused(400, "bad_gzip", f"bad gzip body, nothing was stored: {error}") from None
         return b"".join(pieces)
 
