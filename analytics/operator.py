@@ -1,0 +1,50 @@
+"""What an operator is, and the keys that every operator's table has."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from rackloop.core.clock import MILLISECOND, MINUTE
+from rackloop.core.config import Duration, Section
+from rackloop.core.grid import Grid, Querier, Steps
+from rackloop.core.series import series_key
+
+_SHORTEST_INTERVAL_NS = 100 * MILLISECOND
+
+
+class Operator(Protocol):
+    """Turns stored series into new ones at every multiple of its interval.
+
+    It keeps nothing between calls: its memory is its own latest output. So one step at a time,
+    many at once, and carrying on after a restart all give the same values.
+    """
+
+    name: str
+    interval_ns: int
+    inputs: list[str]  # the PromQL that it evaluates
+    outputs: list[dict[str, str]]  # for each metric that it owns, the labels that say so
+
+    def evaluate(self, querier: Querier, steps: Steps, latest: Grid) -> list[Grid]:
+        """Its series at `steps`. `latest` is what it gave at the last step evaluated before."""
+
+
+class OperatorSection(Section, frozen=True, kw_only=True):
+    name: str
+    interval: Duration = Duration(MINUTE)
+
+    def __post_init__(self) -> None:
+        if not self.name or not self.name.isprintable():
+            raise ValueError("`name` must be printable text")
+        # PromQL's timestamp(), by which a restart finds the last step, holds milliseconds.
+        if self.interval < _SHORTEST_INTERVAL_NS or self.interval % MILLISECOND:
+            raise ValueError("`interval` must be at least 100ms, in whole milliseconds")
+
+
+def check_label_names(labels: Mapping[str, str], reserved: Sequence[str] = ()) -> None:
+    """Raise ValueError for labels that a config may not put on an output."""
+    for label in labels:
+        if not re.fullmatch(r"(?!__)[a-zA-Z_]\w*", label, re.ASCII):
+            raise ValueError(f"{label!r} is not a label name")
+        if label in reserved:
+            raise ValueError(f"the label {label!r} is set by rackloop")
+    series_key("", labels)

@@ -1,0 +1,44 @@
+"""What a controller is, and the keys that every control loop's table has."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from rackloop.analytics.operator import OperatorSection
+from rackloop.core.arrays import Floats, Ints
+
+
+class Decision(Protocol):
+    """One row for each thing that is steered."""
+
+    @property
+    def setting(self) -> Floats:
+        """What its actuator should be set to."""
+
+    @property
+    def reason(self) -> Ints:
+        """Why, as an index into the controller's `reasons`."""
+
+
+Observed = TypeVar("Observed", contravariant=True)
+Decided = TypeVar("Decided", bound=Decision, covariant=True)
+
+
+class Controller(Protocol[Observed, Decided]):
+    """A pure policy. It has no clock, store or actuator, and what it must remember it is shown."""
+
+    @property
+    def reasons(self) -> Sequence[str]: ...
+
+    def decide(self, observation: Observed) -> Decided: ...
+
+
+class LoopSection(OperatorSection, frozen=True, kw_only=True):
+    mode: str = "observe"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mode != "observe":
+            raise ValueError(
+                f'`mode` must be "observe", not {self.mode!r}: rackloop has no actuators, so '
+                "a loop cannot be armed and only records what it would do"
+            )

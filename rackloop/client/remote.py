@@ -1,0 +1,87 @@
+"""An agent as operators see it from another process: grids out of it, batches into it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from rackloop.client.connection import Connection
+from rackloop.core import limits
+from rackloop.core.batch import Batch
+from rackloop.core.grid import LOOKBACK_NS, Grid, Steps
+from rackloop.core.receipt import LISTED_REFUSALS, Receipt
+
+
+class Remote:
+    """A `Querier` over HTTP. Safe in many threads, none of which waits for another."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        first = Connection(url, token)
+        self.url = first.url
+        self._token = token
+        self._idle = [first]
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            for connection in self._idle:
+                connection.close()
+
+    def grid(self, expression: str, steps: Steps, lookback_ns: int = LOOKBACK_NS) -> Grid:
+        form: dict[str, str | int] = {"query": expression, "lookback_ns": int(lookback_ns)}
+        with self._connection() as connection:
+            return Grid.decode(connection.post_form("/api/rackloop/grid", form | steps._asdict()))
+
+    def write(self, batch: Batch) -> Receipt:
+        total = Receipt()
+        headers = {"Content-Type": "application/msgpack"}
+        for body in _bodies(batch):
+            with self._connection() as connection:
+                answer = connection.request("POST", "/api/rackloop/batch", None, body, headers)
+            receipt = msgspec.json.decode(answer, type=Receipt)
+            total.stored += receipt.stored
+            total.refusals = (total.refusals + receipt.refusals)[:LISTED_REFUSALS]
+            for cause, count in receipt.refused.items():
+                total.refused[cause] = total.refused.get(cause, 0) + count
+        return total
+
+    def operator_tables(self) -> dict[str, Any]:
+        """The tables rule, check and cooling that the agent runs."""
+        with self._connection() as connection:
+            answer = connection.request("GET", "/api/rackloop/operators")
+        return msgspec.json.decode(answer, type=dict[str, Any])
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        with self._lock:
+            connection = self._idle.pop() if self._idle else Connection(self.url, self._token)
+        try:
+            yield connection
+        finally:
+            with self._lock:
+                self._idle.append(connection)
+
+
+def _bodies(batch: Batch) -> Iterator[bytes]:
+    """The batch in bodies that an agent takes, earlier times first."""
+    body = batch.encode()
+    samples = batch.samples
+    if len(body) <= limits.BODY_BYTES or samples.size < 2:
+        yield body
+        return
+    del body
+    # Between two times if possible, so that a crash leaves no step half written.
+    first, last = int(samples.times.min()), int(samples.times.max())
+    early = samples.times <= (first + last) // 2
+    if first == last:
+        early = np.arange(samples.size) < samples.size // 2
+    for half in (samples.take(early), samples.take(~early)):
+        used, series = np.unique(half.series, return_inverse=True)
+        keys = [batch.keys[number] for number in used.tolist()]
+        yield from _bodies(Batch(keys, half._replace(series=series.astype(np.int32))))
