@@ -1,5 +1,6 @@
 """The `[pusher]` section."""
 
+import socket
 from pathlib import Path
 
 from rackloop.collectors.sources import SOURCES
@@ -18,7 +19,11 @@ class PusherConfig(Section, frozen=True):
     sysfs: Path = Path("/sys")
     spool: Path | None = None  # by default under the user's state folder
     disk_megabytes: int = 256  # 0 keeps the spool off the disk
-    memory_megabytes: int = 4  # for what the disk cannot take
+    memory_megabytes: int = 3  # for what the disk cannot take
+
+    @property
+    def host_label(self) -> str:
+        return self.host or socket.gethostname().partition(".")[0]
 
     def __post_init__(self) -> None:
         if not 10 * MILLISECOND <= self.interval <= DAY:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 import threading
 from collections.abc import Mapping
 from contextlib import closing
@@ -104,11 +103,11 @@ def _default_spool(config: PusherConfig) -> Path:
     # Path.home() would raise for a user without one.
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     # By host, because a cluster's nodes share home folders.
-    return Path(state, "rackloop", "spool", quote(_labels(config)["host"], safe=""))
+    return Path(state, "rackloop", "spool", quote(config.host_label, safe=""))
 
 
 def _labels(config: PusherConfig) -> dict[str, str]:
-    return {**config.labels, "host": config.host or socket.gethostname().partition(".")[0]}
+    return {**config.labels, "host": config.host_label}
 
 
 def _sampler(config: PusherConfig, sources: Mapping[str, Source]) -> Sampler:

@@ -13,14 +13,28 @@ from typing import Self
 import msgspec
 
 from rackloop.collectors.packing import Packed
-from rackloop.collectors.wire.frames import Delivery, Frame
+from rackloop.collectors.wire.frames import Frame, Schema
 from rackloop.core.errors import BadInput
 
 _MAGIC = b"RLSPOOL"
 _VERSION = 1
 HEADER = _MAGIC + bytes([_VERSION])
 _RECORD = struct.Struct("<II")  # the payload's length and CRC-32
-_decode = msgspec.msgpack.Decoder(Delivery).decode
+
+
+class Record(msgspec.Struct, array_like=True, frozen=True):
+    spool: str
+    frame: Frame
+    # Those that the segment has not held yet. Plain, they would outweigh many frames.
+    zipped_schemas: bytes
+
+    def schemas(self) -> list[Schema]:
+        if not self.zipped_schemas:
+            return []
+        return msgspec.msgpack.decode(zlib.decompress(self.zipped_schemas), type=list[Schema])
+
+
+_decode = msgspec.msgpack.Decoder(Record).decode
 
 
 class Segment:
@@ -29,6 +43,7 @@ class Segment:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.size = len(HEADER)
+        self.schema_bytes = 0
         self.saved = 0  # the bytes that the file holds
         self.confirmed = len(HEADER)  # where the first unconfirmed record starts
         self._buffer: bytearray | None = bytearray(HEADER)
@@ -61,7 +76,9 @@ class Segment:
         assert self._buffer is not None
         frame = Frame(sequence, time_ns, [vector for _, vector in readings])
         schemas = [schema for schema, vector in readings if vector.schema not in self._digests]
-        payload = msgspec.msgpack.encode(Delivery(spool, [frame], schemas))
+        zipped = zlib.compress(msgspec.msgpack.encode(schemas)) if schemas else b""
+        payload = msgspec.msgpack.encode(Record(spool, frame, zipped))
+        self.schema_bytes += len(zipped)
         self._buffer += _RECORD.pack(len(payload), zlib.crc32(payload)) + payload
         self._digests.update(vector.schema for vector in frame.vectors)
         self.size = len(self._buffer)
@@ -94,7 +111,7 @@ class Segment:
         return self.path.read_bytes()
 
 
-def records(content: bytes | bytearray, start: int = len(HEADER)) -> Iterator[tuple[Delivery, int]]:
+def records(content: bytes | bytearray, start: int = len(HEADER)) -> Iterator[tuple[Record, int]]:
     """Each record with the offset of its end, up to the first that is torn or damaged."""
     if not content.startswith(HEADER):
         return

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rackloop.collectors.packing import Packed
-from rackloop.collectors.segment import Segment, records
+from rackloop.collectors.segment import Record, Segment, records
 from rackloop.collectors.wire.frames import Confirmation, Delivery
 from rackloop.core.errors import BadInput
 from rackloop.core.timetext import format_time
 
 log = logging.getLogger(__name__)
 
-_LARGEST_SEGMENT_BYTES = 1 << 20
+# Small, because delivering a segment takes a few times its size in memory.
+_SEGMENT_BYTES = 1 << 18
 
 
 class Parcel(NamedTuple):
@@ -33,7 +34,7 @@ class Parcel(NamedTuple):
     def with_schemas(self) -> Delivery:
         frames = self.delivery.frames
         used = {vector.schema for frame in frames for vector in frame.vectors}
-        held = (schema for record, _ in records(self.content) for schema in record.schemas)
+        held = (schema for record, _ in records(self.content) for schema in record.schemas())
         return Delivery(self.delivery.spool, frames, [s for s in held if s.digest() in used])
 
     def answered_by(self, confirmation: Confirmation) -> bool:
@@ -54,7 +55,7 @@ class Spool:
         self._memory_bytes = memory_bytes
         # A segment is what a full spool drops at once, so it is a small part of either bound.
         bound = min(disk_bytes, memory_bytes) if folder else memory_bytes
-        self._segment_bytes = min(_LARGEST_SEGMENT_BYTES, bound // 4)
+        self._largest_segment_bytes = bound // 4
         # Each run is a new spool to the agent, so no sequence number is ever used twice.
         self._name = os.urandom(8).hex()
         self._sequences = itertools.count()
@@ -78,7 +79,9 @@ class Spool:
     def append(self, time_ns: int, readings: Sequence[Packed]) -> None:
         """Add a frame. It outlives the process at once, and a power cut once a backlog forms."""
         with self._lock:
-            if self._current.size >= self._segment_bytes:
+            # Every segment repeats the schemas, so with many sensors it has to be larger.
+            enough = max(_SEGMENT_BYTES, 16 * self._current.schema_bytes)
+            if self._current.size >= min(enough, self._largest_segment_bytes):
                 if self._current.unconfirmed:
                     self._finished.append(self._current)
                 else:
@@ -146,7 +149,7 @@ class Spool:
         if not taken:
             return None
         last, end = taken[-1]
-        frames = [frame for record, _ in taken for frame in record.frames]
+        frames = [record.frame for record, _ in taken]
         return Parcel(Delivery(last.spool, frames), segment, content, end)
 
     def _save(self, sync: bool) -> None:
@@ -156,6 +159,8 @@ class Spool:
                     segment.save(sync)
                     segment.release()
             self._current.save(sync)
+            if sync and self._claim is not None:
+                os.fsync(self._claim)  # the files' names
         except OSError as error:
             if not self._disk_failing:
                 log.warning("spooling to memory: %s: %s", self._folder, error.strerror)
@@ -181,8 +186,8 @@ class Spool:
             self.damaged_bytes += segment.unconfirmed
         self._remove(segment)
 
-    def _report_loss(self, cause: str, lost: list[Delivery]) -> None:
-        if frames := [frame for record in lost for frame in record.frames]:
+    def _report_loss(self, cause: str, lost: list[Record]) -> None:
+        if frames := [record.frame for record in lost]:
             samples = sum(len(vector.values) // 8 for frame in frames for vector in frame.vectors)
             self.dropped_samples += samples
             first, last = format_time(frames[0].time_ns), format_time(frames[-1].time_ns)
