@@ -1,0 +1,193 @@
+import logging
+import random
+import threading
+
+import pytest
+
+from rackloop.analytics.runner import Runner
+from rackloop.core.clock import SECOND
+from rackloop.core.errors import Unavailable
+from tests.agent_process import wait_until
+from tests.analytics.local_agent import local_agent, minute, operators
+
+# The check comes first, and must still run second.
+CHAIN = """
+[[check]]
+name = "Hot"
+expr = "doubled"
+above = 160
+clear = 150
+[[rule]]
+name = "doubled"
+expr = "temp * 2"
+lookback = "1m"
+"""
+BYSTANDER = "[[rule]]\nname = 'bystander'\nexpr = 'temp'\n"
+
+
+class Live:
+    """A runner whose clock the test sets, and whose agent it can disturb."""
+
+    def __init__(self, agent, config):
+        self.agent = agent
+        self.now_ns = 0
+        self.before_query = self.before_write = lambda _: None
+        self.runner = Runner(operators(config), self, lambda: self.now_ns)
+
+    def grid(self, expression, *when):
+        self.before_query(expression)
+        return self.agent.grid(expression, *when)
+
+    def write(self, batch):
+        self.before_write(batch)
+        return self.agent.write(batch)
+
+    def at(self, number, seconds=2, stuck=frozenset()):
+        self.now_ns = minute(number) + seconds * SECOND
+        wait_until(lambda: self.runner.poll() <= stuck, "the operators")
+
+    def health(self, figure):
+        self.runner.report()
+        number = (self.now_ns - minute(0)) // (60 * SECOND) + 1
+        table = self.agent.table(f"rackloop_operator_{figure}", number, number, by="operator")
+        return {name: value for name, (value,) in table.items()}
+
+
+def unreachable(_):
+    raise Unavailable("no agent answers")
+
+
+def test_a_tick_waits_for_stragglers_and_a_check_reads_the_same_tick(local):
+    live = Live(local, CHAIN)
+    live.at(-1)
+    live.at(0, seconds=1)
+    local.put("temp", [90], host="a")
+    live.at(0, seconds=2)
+    assert local.states(0, 0) == {"a": "F"}
+
+
+def test_a_flapping_sensor_fires_and_resolves_once_across_a_restart(local, caplog):
+    caplog.set_level(logging.INFO, "rackloop.analytics")
+    local.put("temp", [79, 81, 79, 82, None, 81, 74], host="a")
+    for numbers in ([0, 1, 2, 3], [3, 4], [5, 6]):
+        live = Live(local, CHAIN)
+        for number in numbers:
+            live.at(number)
+    assert local.states(0, 6) == {"a": "-FFFFF-"}
+    assert caplog.messages == [
+        'Hot fires at 2024-10-04T00:01:00Z: {host="a"}',
+        'Hot resolved at 2024-10-04T00:06:00Z: {host="a"}',
+    ]
+
+
+def test_many_alerts_at_once_are_one_line(local, caplog):
+    for host in range(25):
+        local.put("temp", [90], host=f"n{host}")
+    Live(local, CHAIN).at(0)
+    (message,) = caplog.messages
+    assert message.endswith(" and 15 more")
+
+
+def test_live_with_missed_ticks_and_restarts_equals_a_backfill(local, tmp_path):
+    config = f"""{CHAIN}
+    [[check]]
+    name = "Silent"
+    expr = "temp"
+    missing = "2m"
+    interval = "2m"
+    [[cooling]]
+    name = "water"
+    window = "2m"
+    strategy = "stepped"
+    component = [{{ expr = "temp", hot = 80, critical = 95 }}]
+    """
+    chance = random.Random(5)
+    with local_agent(tmp_path / "other") as other:
+        for host in range(6):
+            readings = chance.choices([None, 60, 70, 78, 85, 96], [12, 12, 12, 6, 6, 1], k=41)
+            for agent in (local, other):
+                agent.put("temp", readings, host=f"n{host}", rack=f"r{host % 2}")
+        other.run(config, 0, 40)
+        live = Live(local, config)
+        for number in [0, *sorted(chance.sample(range(1, 40), 20)), 40]:
+            if chance.random() < 0.3:
+                live = Live(local, config)
+            live.at(number)
+            live.at(number, seconds=40)
+        assert len(other.everything(0, 40)) > 900
+        assert local.everything(0, 40) == other.everything(0, 40)
+
+
+@pytest.mark.parametrize("broken", ["before_query", "before_write"])
+def test_after_an_outage_it_lets_spools_drain_and_then_catches_up(local, caplog, broken):
+    live = Live(local, CHAIN + "[[check]]\nname = 'Silent'\nexpr = 'doubled'\nmissing = '1m'")
+    local.put("temp", [70], host="a")
+    live.at(0)
+    setattr(live, broken, unreachable)
+    for number in (1, 2, 3):
+        live.at(number)
+    setattr(live, broken, lambda _: None)
+    live.at(4)
+    local.put("temp", [70, 90, 70, 70], first=1, host="a")
+    live.at(4, seconds=40)
+    assert local.table("doubled", 0, 4) == {"a": [140, 140, 180, 140, 140]}
+    assert local.states(0, 4, by="alertname") == {"Hot": "--F--"}
+    assert caplog.messages.count("doubled failed: no agent answers") == 1
+    assert live.health("success") == {"doubled": 1, "Hot": 1, "Silent": 1}
+
+
+def test_catching_up_is_bounded_and_says_how_to_fill_the_rest(local, caplog):
+    local.put("temp", range(101), host="a")
+    live = Live(local, BYSTANDER)
+    live.at(0)
+    live.at(100)
+    assert local.table("bystander", 38, 100) == {"a": [None, None, *range(40, 101)]}
+    assert live.health("skipped_steps_total") == {"bystander": 39}
+    assert "rackloop backfill --since 2024-10-04T00:01:00Z" in caplog.text
+
+
+def test_an_operator_that_raises_harms_no_other_and_recovers(local):
+    local.put("temp", [90, 91, 92], host="a")
+    live = Live(local, CHAIN + BYSTANDER)
+    live.before_query = lambda expression: 1 / (expression != "temp * 2")
+    live.at(0)
+    live.at(1)
+    assert live.health("success") == {"doubled": 0, "Hot": 1, "bystander": 1}
+    live.before_query = lambda _: None
+    live.at(2)
+    assert live.health("failures_total") == {"doubled": 2, "Hot": 0, "bystander": 0}
+    assert live.health("duration_seconds") == {"doubled": 0, "Hot": 0, "bystander": 0}
+    assert local.table("bystander", 0, 2) == {"a": [90, 91, 92]}
+    assert local.table("doubled", 0, 2) == {"a": [None, None, 184]}
+
+
+def test_an_operator_that_hangs_harms_no_other(local):
+    local.put("temp", [90, 91, 92], host="a")
+    live, entered, release = Live(local, CHAIN + BYSTANDER), threading.Event(), threading.Event()
+
+    def hang(expression):
+        if expression == "temp * 2":
+            entered.set()
+            release.wait()
+
+    live.before_query = hang
+    try:
+        live.at(0, stuck={"doubled"})
+        wait_until(lambda: live.runner.poll() == {"doubled"} and entered.is_set())
+        assert local.table("bystander", 0, 0) == {"a": [90]}
+        live.at(1)
+        live.at(2)
+        assert live.health("success") == {"doubled": 0, "Hot": 1, "bystander": 1}
+    finally:
+        release.set()
+    wait_until(lambda: not live.runner.poll() and live.health("success")["doubled"])
+    live.at(2)
+    assert local.table("doubled", 0, 2) == {"a": [180, 182, 184]}
+
+
+def test_a_clock_that_goes_back_repeats_no_step(local):
+    live, writes = Live(local, BYSTANDER), []
+    live.before_write = writes.append
+    for number in (5, 3, 4, 5, 6):
+        live.at(number)
+    assert [batch.samples.times.tolist() for batch in writes] == [[minute(5)], [minute(6)]]

@@ -1,0 +1,1 @@
+from tests.analytics.conftest import local  # noqa: F401
