@@ -23,8 +23,19 @@ def kernel(function: Function) -> Function:
     That lets numba leave out reference counts, which cost more than a small kernel's work.
     Kernels release the GIL, and divide by zero as numpy does.
     """
+    return _compile(function)
+
+
+def inlined(function: Function) -> Function:
+    """A step of a kernel, merged into its callers. Python cannot call it."""
+    return _compile(function, forceinline=True, no_cpython_wrapper=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
     numba.config.CACHE_DIR = str(_cache_folder() / _fingerprint(function.__globals__))
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = numba.njit(
+        cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options
+    )(function)
     numba.config.CACHE_DIR = os.environ.get("NUMBA_CACHE_DIR", "")
     return cast(Function, compiled)
 

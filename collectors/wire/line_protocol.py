@@ -1,0 +1,178 @@
+"""InfluxDB line protocol, parsed straight into sample columns."""
+
+import codecs
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rackloop.collectors.wire import line_scanner as scanner
+from rackloop.collectors.wire.line_keys import field_keys
+from rackloop.core import limits
+from rackloop.core.arrays import Ids, grown
+from rackloop.core.causes import Cause
+from rackloop.core.clock import HOUR, MILLISECOND, MINUTE, SECOND
+from rackloop.core.errors import BadInput
+from rackloop.core.interner import Interner
+from rackloop.core.keys import Keys
+from rackloop.core.receipt import LISTED_REFUSALS, Receipt, Refusal
+from rackloop.core.samples import Event, Samples
+from rackloop.core.words import PADDING
+
+PRECISIONS = {
+    "ns": 1,
+    "n": 1,
+    "us": 1000,
+    "u": 1000,
+    "µ": 1000,
+    "ms": MILLISECOND,
+    "s": SECOND,
+    "m": MINUTE,
+    "h": HOUR,
+}
+
+# Gives each key its series, or minus the Cause of its refusal; the text is the token's host.
+Register = Callable[[Keys, str], Ids]
+
+_STRING_ESCAPE = re.compile(r'\\([\\"])')
+_USUAL_BODY_BYTES = 4 << 20
+_SHORTEST_FIELD = len("a=1,")
+_SPARE_TOKENS = 1 << 20
+_KEYS_AT_ONCE = 8192
+
+
+class LineOptions(NamedTuple):
+    db: str = ""
+    precision: str | None = None
+    host: str = ""  # the only host that the sender may write, if any
+    partial: bool = False  # leave an unfinished last line unread
+    special_floats: bool = False  # take NaN, +Inf and -Inf, as export writes them
+
+
+class Parsed(NamedTuple):
+    samples: Samples
+    receipt: Receipt
+    events: Sequence[Event] = ()
+
+
+class LineParser:
+    """Remembers the series of every spelling that it has met. For one thread."""
+
+    def __init__(self, register: Register) -> None:
+        self._register = register
+        self._body = np.empty(_USUAL_BODY_BYTES + PADDING, np.uint8)
+        self._samples = Samples.empty(_USUAL_BODY_BYTES // _SHORTEST_FIELD)
+        self._tally = np.zeros(scanner.TALLY_SIZE, np.int64)
+        self._faults = np.zeros((LISTED_REFUSALS, 3), np.int64)
+        self._forget()
+
+    def parse(self, body: bytes, options: LineOptions, now_ns: int, oldest_ns: int) -> Parsed:
+        """A line is taken or refused whole. One without a timestamp gets `now_ns`."""
+        rules = self._rules(options, now_ns, oldest_ns)
+        size = body.rfind(b"\n") + 1 if options.partial else len(body)
+        if len(body) - size > limits.LINE_BYTES:
+            raise BadInput(Cause.LINE_TOO_LONG.explanation)
+        text, room = self._body, self._samples
+        if size > _USUAL_BODY_BYTES:
+            text, room = np.empty(size + PADDING, np.uint8), Samples.empty(size // _SHORTEST_FIELD)
+        text.data[:size] = memoryview(body)[:size]
+        text.data[size : size + PADDING] = b"\n" * PADDING
+        start = len(codecs.BOM_UTF8) if size and body.startswith(codecs.BOM_UTF8) else 0
+
+        while True:
+            self._tally.fill(0)
+            position, rows, table_full = start, 0, True
+            while table_full:
+                position, rows, table_full = scanner.scan(
+                    text, size, position, rules, self._table, self._links,
+                    room, rows, self._tally, self._faults,
+                )  # fmt: skip
+                if table_full:
+                    self._grow()
+            samples = room.take(slice(rows))
+            # Once a new series is refused, another pass drops its lines and finds their numbers.
+            if not self._tally[scanner.UNRESOLVED_ROWS] or self._resolve(samples.series, options):
+                break
+
+        receipt = Receipt(stored=rows, bytes_read=position)
+        if options.partial or options.special_floats:
+            receipt.lines_read = body.count(b"\n", 0, position)
+        if self._tally[scanner.FAULTS]:
+            self._explain(body, options, receipt)
+        if self._tally[scanner.TEXT_ROWS]:
+            is_text = samples.kinds == scanner.TEXT
+            return Parsed(samples.take(~is_text), receipt, _events(body, samples.take(is_text)))
+        if room is self._samples:
+            samples = Samples(*(column.copy() for column in samples))
+        return Parsed(samples, receipt)
+
+    def _rules(self, options: LineOptions, now_ns: int, oldest_ns: int) -> scanner.Rules:
+        unit_ns = PRECISIONS.get(options.precision or "ns")
+        if unit_ns is None:
+            raise BadInput(f"unknown precision {options.precision!r}; use ns, us, ms, s, m or h")
+        if len(options.db) > limits.KEY_BYTES:
+            raise BadInput(f"db: {Cause.NAME_TOO_LONG.explanation}")
+        if self._table.size + len(self._scopes) > 2 * self._resolved + _SPARE_TOKENS:
+            self._forget()  # most of the table is the debris of refused lines
+        scope = self._scopes.setdefault((options.db, options.host), -1 - len(self._scopes))
+        explicit_ns = unit_ns == 1 and bool(options.precision)
+        return scanner.Rules(
+            scope, unit_ns, int(explicit_ns), now_ns, oldest_ns,
+            int(options.special_floats), int(options.partial),
+        )  # fmt: skip
+
+    def _forget(self) -> None:
+        self._table = Interner.empty()
+        self._table.count[0] = 1
+        self._links = np.zeros((len(self._table.scopes), 3), np.int32)
+        self._scopes: dict[tuple[str, str], int] = {}
+        self._resolved = 0
+
+    def _grow(self) -> None:
+        self._table = self._table.with_room(1, scanner.TOKEN_BYTES + 1)
+        self._links = grown(self._links, len(self._table.scopes))
+
+    def _resolve(self, series: Ids, options: LineOptions) -> bool:
+        """Register the new series and fill them in. False if any was refused."""
+        rows = np.flatnonzero(series < 0)
+        tokens = -series[rows]
+        fields = np.unique(tokens).astype(np.int64)
+        for first in range(0, len(fields), _KEYS_AT_ONCE):
+            some = fields[first : first + _KEYS_AT_ONCE]
+            keys, faults = field_keys(self._table, some, options.db)
+            found = np.where(faults, -faults, self._register(keys, options.host))
+            self._links[some, scanner.SERIES] = found + (found >= 0)
+            self._resolved += int(np.count_nonzero(found >= 0))
+        series[rows] = filled = self._links[tokens, scanner.SERIES] - 1
+        return bool((filled >= 0).all())
+
+    def _explain(self, body: bytes, options: LineOptions, receipt: Receipt) -> None:
+        counts = self._tally.tolist()
+        receipt.refused = {cause.label: counts[cause] for cause in Cause if counts[cause]}
+        number, counted = 1, 0
+        for code, start, position in self._faults[: counts[scanner.FAULTS]].tolist():
+            number, counted = number + body.count(b"\n", counted, start), start
+            cause = Cause(code)
+            message = cause.explanation
+            if cause is Cause.WRONG_PRECISION:
+                message += _precision_advice(body[position : position + 40], options)
+            line = body[start : start + 120].partition(b"\n")[0].decode(errors="replace")
+            receipt.refusals.append(Refusal(cause.label, f"{message}: {line!r}", number))
+
+
+def _precision_advice(stamp: bytes, options: LineOptions) -> str:
+    fitting_ns = scanner.plain_unit_ns(int(stamp.split()[0]))
+    fitting = [name for name, unit_ns in PRECISIONS.items() if unit_ns == fitting_ns]
+    advice = f"; precision={fitting[0]} would fit" if fitting else ""
+    return f" (read as {options.precision or 'ns'}{advice})"
+
+
+def _events(body: bytes, strings: Samples) -> list[Event]:
+    events = []
+    for series, time_ns, span in zip(*(column.tolist() for column in strings[:3]), strict=True):
+        text = body[span >> 32 : span & 0xFFFFFFFF].decode()
+        events.append(
+            Event(series, time_ns, _STRING_ESCAPE.sub(r"\1", text) if "\\" in text else text)
+        )
+    return events
