@@ -1,0 +1,87 @@
+"""Turning a pusher's frames into samples, with the schemas that the agent has been sent."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rackloop.collectors.wire.frames import Delivery, Schema
+from rackloop.core.clock import EARLIEST, LATEST
+from rackloop.core.errors import BadInput
+from rackloop.core.keys import Keys
+from rackloop.core.samples import Samples
+from rackloop.core.series import UINT
+from rackloop.storage.catalogue import Catalogue
+
+_REMEMBERED_SERIES = 20_000_000
+_SCHEMA_OVERHEAD = 100  # what an entry costs, in series
+
+
+class UnknownSchemas(Exception):
+    def __init__(self, digests: list[bytes]) -> None:
+        self.digests = digests
+
+
+class _Known(NamedTuple):
+    registered: bytes  # int32
+    kinds: bytes
+    refused: dict[int, bytes]  # one key for each refusal
+
+
+class FrameDecoder:
+    """For one thread. Schemas are only cached: a pusher sends them again when asked."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._known: OrderedDict[tuple[bytes, str], _Known] = OrderedDict()
+        self._size = 0
+
+    def decode(self, delivery: Delivery, host: str) -> tuple[Samples, Callable[[int], bytes]]:
+        """The samples, and the key of any row, as `admit` takes them."""
+        for schema in delivery.schemas:
+            self._learn(schema, host)
+        vectors = [vector for frame in delivery.frames for vector in frame.vectors]
+        digests = dict.fromkeys(vector.schema for vector in vectors)
+        if missing := [digest for digest in digests if (digest, host) not in self._known]:
+            raise UnknownSchemas(missing)
+        for digest in digests:
+            self._known.move_to_end((digest, host))
+        schemas = [self._known[vector.schema, host] for vector in vectors]
+        for vector, known in zip(vectors, schemas, strict=True):
+            if len(vector.values) != 8 * len(known.kinds):
+                raise BadInput("a frame has more or fewer values than its schema has series")
+        times = [min(max(frame.time_ns, EARLIEST - 1), LATEST) for frame in delivery.frames]
+        counts = [sum(len(each.values) for each in frame.vectors) // 8 for frame in delivery.frames]
+        join = bytearray().join
+        self._forget_unused()
+        samples = Samples(
+            np.frombuffer(join([known.registered for known in schemas]), np.int32),
+            np.array(times, np.int64).repeat(counts),
+            np.frombuffer(join([vector.values for vector in vectors]), "<i8"),
+            np.frombuffer(join([known.kinds for known in schemas]), np.uint8),
+        )
+
+        def key_of(row: int) -> bytes:
+            series = int(samples.series[row])
+            if series >= 0:
+                return self._catalogue.keys(samples.series[row : row + 1])[0]
+            return next(known.refused[series] for known in schemas if series in known.refused)
+
+        return samples, key_of
+
+    def _learn(self, schema: Schema, host: str) -> None:
+        if len(schema.keys) != len(schema.kinds) or max(schema.kinds, default=0) > UINT:
+            raise BadInput("a schema must give each of its series one known type")
+        name = schema.digest(), host
+        if name not in self._known:
+            registered = self._catalogue.register(Keys.of(schema.keys), host)
+            refused = {
+                int(registered[row]): schema.keys[row] for row in np.flatnonzero(registered < 0)
+            }
+            self._known[name] = _Known(registered.tobytes(), schema.kinds, refused)
+            self._size += len(schema.kinds) + _SCHEMA_OVERHEAD
+
+    def _forget_unused(self) -> None:
+        while self._size > _REMEMBERED_SERIES:
+            self._size -= len(self._known.popitem(last=False)[1].kinds) + _SCHEMA_OVERHEAD

@@ -1,0 +1,196 @@
+"""The embedded backend: two SQLite files in a folder that one process holds.
+
+The journal has a file of its own, so that sealing never delays an acknowledgement.
+"""
+
+import contextlib
+import fcntl
+import itertools
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rackloop.core.errors import BadInput, Damaged, Unavailable
+from rackloop.storage.backends.backend import FORMAT_VERSION, check_format
+
+_STORE_SCHEMA = """
+    CREATE TABLE catalogue (position INTEGER PRIMARY KEY, chunk BLOB);
+    CREATE TABLE parts (part INTEGER PRIMARY KEY);
+    CREATE TABLE blobs (part INTEGER, number INTEGER, blob BLOB, PRIMARY KEY (part, number));
+    CREATE TABLE manifest (version INTEGER, manifest BLOB);
+    INSERT INTO manifest VALUES (0, x'');
+"""
+_JOURNAL_SCHEMA = """
+    CREATE TABLE records (
+        journal INTEGER, sequence INTEGER, record BLOB, PRIMARY KEY (journal, sequence)
+    );
+"""
+_BLOBS_DROPPED_AT_ONCE = 1024
+
+
+class _Database:
+    """One writing connection, and one for each reader at work."""
+
+    def __init__(self, path: Path, schema: str, page_bytes: int) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._idle_readers: list[sqlite3.Connection] = []
+        with self._explaining():
+            self._writer = self._connect()
+            try:
+                self._prepare(schema, page_bytes)
+            except BaseException:
+                self._writer.close()
+                raise
+
+    def _prepare(self, schema: str, page_bytes: int) -> None:
+        version = self._writer.execute("PRAGMA user_version").fetchone()[0]
+        check_format(version or FORMAT_VERSION, self._path)
+        if not version:
+            self._writer.executescript(f"""
+                PRAGMA page_size = {page_bytes};
+                PRAGMA auto_vacuum = INCREMENTAL;
+                BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;
+            """)
+        # Some builds overwrite freed pages with zeros, which would double what is written.
+        self._writer.executescript("""
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
+            PRAGMA secure_delete = OFF;
+            PRAGMA journal_size_limit = 67108864;
+        """)
+
+    def _connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self._path, isolation_level="IMMEDIATE", check_same_thread=False)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"{self._path}: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise Damaged(f"{self._path}: {error}") from error
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        with self._lock, self._explaining(), self._writer:
+            yield self._writer
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        with self._explaining():
+            try:
+                reader = self._idle_readers.pop()
+            except IndexError:
+                reader = self._connect()
+            try:
+                yield reader
+            finally:
+                self._idle_readers.append(reader)
+
+    def release_free_pages(self) -> None:
+        with self.writing() as database:
+            database.executescript("PRAGMA incremental_vacuum")
+
+    def close(self) -> None:
+        for connection in [*self._idle_readers, self._writer]:
+            connection.close()
+
+
+class SqliteBackend:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with contextlib.ExitStack() as opened:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                lock = opened.enter_context((folder / "lock").open("a"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BadInput(f"another rackloop agent is using {folder}") from None
+            except OSError as error:
+                raise BadInput(f"cannot use {folder} for data: {error.strerror}") from None
+            self._store = _Database(folder / "store.db", _STORE_SCHEMA, 4096)
+            opened.callback(self._store.close)
+            self._journal = _Database(folder / "journal.db", _JOURNAL_SCHEMA, 16384)
+            opened.callback(self._journal.close)
+            self._opened = opened.pop_all()
+
+    def append_catalogue(self, position: int, chunk: bytes) -> bool:
+        with self._store.writing() as database:
+            statement = "INSERT OR IGNORE INTO catalogue VALUES (?, ?)"
+            return database.execute(statement, (position, chunk)).rowcount == 1
+
+    def read_catalogue(self, position: int) -> Iterator[bytes]:
+        with self._store.reading() as database:
+            statement = "SELECT chunk FROM catalogue WHERE position >= ? ORDER BY position"
+            rows = database.execute(statement, (position,)).fetchall()
+        return (chunk for (chunk,) in rows)
+
+    def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
+        rows = [(journal, number, record) for number, record in enumerate(records, sequence)]
+        with self._journal.writing() as database:
+            database.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", rows)
+
+    def read_journal(self, journal: int, sequence: int) -> Iterator[bytes]:
+        statement = "SELECT record FROM records WHERE journal = ? AND sequence = ?"
+        with self._journal.reading() as database:
+            for number in itertools.count(sequence):
+                rows = database.execute(statement, (journal, number)).fetchall()
+                if not rows:
+                    return
+                yield rows[0][0]
+
+    def trim_journal(self, journal: int, sequence: int) -> None:
+        with self._journal.writing() as database:
+            statement = "DELETE FROM records WHERE journal = ? AND sequence < ?"
+            database.execute(statement, (journal, sequence))
+
+    def put_blobs(self, part: int, number: int, blobs: Sequence[bytes]) -> None:
+        rows = [(part, each, blob) for each, blob in enumerate(blobs, number)]
+        with self._store.writing() as database:
+            database.execute("INSERT OR IGNORE INTO parts VALUES (?)", (part,))
+            database.executemany("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?)", rows)
+
+    def get_blobs(self, part: int, numbers: Sequence[int]) -> list[bytes | None]:
+        statement = "SELECT blob FROM blobs WHERE part = ? AND number = ?"
+        with self._store.reading() as database:
+            found = [database.execute(statement, (part, number)).fetchall() for number in numbers]
+        return [rows[0][0] if rows else None for rows in found]
+
+    def list_parts(self) -> list[int]:
+        with self._store.reading() as database:
+            return [part for (part,) in database.execute("SELECT part FROM parts")]
+
+    def drop_part(self, part: int) -> None:
+        # In steps, since registering a new series waits for this file.
+        statement = """
+            DELETE FROM blobs WHERE rowid IN (SELECT rowid FROM blobs WHERE part = ? LIMIT ?)
+        """
+        dropped = _BLOBS_DROPPED_AT_ONCE
+        while dropped == _BLOBS_DROPPED_AT_ONCE:
+            with self._store.writing() as database:
+                dropped = database.execute(statement, (part, _BLOBS_DROPPED_AT_ONCE)).rowcount
+                if dropped < _BLOBS_DROPPED_AT_ONCE:
+                    database.execute("DELETE FROM parts WHERE part = ?", (part,))
+            self._store.release_free_pages()
+
+    def read_manifest(self) -> tuple[int, bytes]:
+        with self._store.reading() as database:
+            [(version, manifest)] = database.execute("SELECT * FROM manifest").fetchall()
+        return version, manifest
+
+    def swap_manifest(self, version: int, manifest: bytes) -> bool:
+        with self._store.writing() as database:
+            statement = "UPDATE manifest SET version = version + 1, manifest = ? WHERE version = ?"
+            return database.execute(statement, (manifest, version)).rowcount == 1
+
+    def disk_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self._folder.glob("*.db*"))
+
+    def close(self) -> None:
+        # While running, the journal keeps its pages for the next records.
+        with self._opened, contextlib.suppress(Unavailable, Damaged):
+            self._journal.release_free_pages()

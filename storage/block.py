@@ -1,0 +1,278 @@
+"""A block: the runs of some series, compressed together. docs/formats.md has the layout."""
+
+from typing import NamedTuple
+
+import lz4.block
+import msgspec
+import numpy as np
+from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
+
+from rackloop.core.arrays import Bytes, Ids, Ints
+from rackloop.core.jit import inlined, kernel
+from rackloop.core.samples import Runs
+from rackloop.core.series import FLOAT
+from rackloop.core.words import minus, plus, product, shift_right
+from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.pieces import Piece, allocate, cut_to_size
+from rackloop.storage.residuals import (
+    NOT_DECIMAL,
+    add_predictions,
+    choose_predictor,
+    common_step,
+    scale_decimals,
+    subtract_predictions,
+    unscale_decimals,
+)
+
+# Each run is described by these eight integers.
+_SERIES_STEP, _COUNT, _FIRST_TIME, _INTERVAL, _FORM, _FIRST, _STEP, _CONSTANT = range(8)
+_FIELDS = 8
+_LONGEST_DESCRIPTION = 1 + 10 * _FIELDS
+
+# In place of an interval: the run's gaps come next in the stream, or are the last ones there.
+_OWN_GAPS, _SHARED_GAPS = -1, -2
+
+# A form is its predictor plus _PREDICTORS times its scale: one of these, or 2 + decimal places.
+_INTEGERS, _RAW_FLOATS, _DECIMALS = 0, 1, 2
+_PREDICTORS = 3
+
+_GAPS = ChunkConfig(delta_spec=DeltaSpec.no_op(), compression_level=6)
+_RESIDUALS = ChunkConfig(
+    mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op(), compression_level=7
+)
+_FLOATS = ChunkConfig(compression_level=4)
+
+
+class _Block(msgspec.Struct, array_like=True):
+    runs: int
+    descriptions: bytes
+    kinds: bytes
+    gaps: bytes
+    residuals: bytes
+    floats: bytes
+
+
+class _Streams(NamedTuple):
+    gaps: Ints
+    residuals: Ints
+    floats: Ints
+
+
+def encode_block(series: Ids, runs: Runs) -> bytes:
+    """No run may be empty."""
+    size = len(runs.times)
+    room = np.empty((4, size), np.int64)
+    streams = _Streams(room[0], room[1], room[2])
+    descriptions = np.zeros((len(series), _FIELDS), np.int64)
+    gaps, residuals, floats, magnitude = _describe(series, runs, room[3], descriptions, streams)
+    packed = np.empty(len(series) * _LONGEST_DESCRIPTION, np.uint8)
+    narrow = np.int16 if magnitude < 2**15 else np.int32 if magnitude < 2**31 else np.int64
+    block = _Block(
+        len(series),
+        packed[: _pack(descriptions, packed)].tobytes(),
+        lz4.block.compress(runs.kinds),
+        _compress(streams.gaps[:gaps], _GAPS),
+        _compress(streams.residuals[:residuals].astype(narrow, copy=False), _RESIDUALS),
+        _compress(streams.floats[:floats].view(np.float64), _FLOATS),
+    )
+    return wrap(block)
+
+
+def decode_block(
+    blob: bytes | None, name: str, wanted: Ids, rows: Ints, start_ns: int, end_ns: int
+) -> Piece:
+    """The samples in a time range of the `wanted` series, which are in the order of blocks."""
+    block = unwrap(blob, _Block, name)
+    descriptions = np.zeros((block.runs, _FIELDS), np.int64)
+    _unpack(np.frombuffer(block.descriptions, np.uint8), descriptions)
+    series = descriptions[:, _SERIES_STEP].cumsum()
+    by_id = np.argsort(wanted)
+    nearest = by_id.take(np.searchsorted(wanted, series, sorter=by_id), mode="clip")
+    chosen = np.flatnonzero(wanted[nearest] == series)
+    runs = allocate(np.array([descriptions[chosen, _COUNT].sum()]))
+    runs = runs._replace(offsets=np.zeros(len(chosen) + 1, np.int64))
+    if len(chosen):
+        streams = _Streams(*map(_decompress, (block.gaps, block.residuals, block.floats)))
+        kinds = np.frombuffer(lz4.block.decompress(block.kinds), np.uint8)
+        _restore(descriptions, streams, kinds, chosen, start_ns, end_ns, runs)
+    return Piece(rows[nearest[chosen]], cut_to_size(runs))
+
+
+def _compress(numbers: np.ndarray, config: ChunkConfig) -> bytes:
+    return standalone.simple_compress(numbers, config) if len(numbers) else b""  # type: ignore[no-any-return]
+
+
+def _decompress(data: bytes) -> Ints:
+    numbers: np.ndarray = standalone.simple_decompress(data) if data else np.zeros(0, np.int64)
+    return numbers.view(np.int64) if numbers.itemsize == 8 else numbers.astype(np.int64)
+
+
+@inlined
+def _describe_times(times: Ints, gaps: Ints, size: int, last: int) -> int:
+    """Write the run's gaps at `size`, after those at `last`. Returns its _INTERVAL."""
+    own, earlier, later = gaps[size:], gaps[last:size], times[1:]
+    interval = later[0] - times[0] if len(later) else 0
+    uneven = unshared = 0
+    for row in range(len(later)):
+        own[row] = later[row] - times[row]
+        uneven |= own[row] ^ interval
+    if not uneven:
+        return interval
+    for row in range(min(len(later), len(earlier))):
+        unshared |= own[row] ^ earlier[row]
+    return _OWN_GAPS if unshared or len(later) > len(earlier) else _SHARED_GAPS
+
+
+@inlined
+def _describe_values(bits: Ints, is_float: bool, values: Ints, into: Ints, residuals: Ints) -> None:
+    places = scale_decimals(bits, values) if is_float else NOT_DECIMAL
+    source = bits if places == NOT_DECIMAL else values
+    scale = _INTEGERS if places == NOT_DECIMAL else _DECIMALS + places
+    first, step, predictor = source[0], common_step(source), 0
+    into[_FIRST], into[_STEP] = first, step
+    if step and is_float and places == NOT_DECIMAL:
+        scale, into[_FIRST], into[_STEP] = _RAW_FLOATS, 0, 0
+    elif step:
+        for row in range(len(values)):
+            values[row] = minus(source[row], first)
+        for row in range(len(values) if step > 1 else 0):
+            values[row] //= step
+        predictor, into[_CONSTANT] = choose_predictor(values)
+        subtract_predictions(values, predictor, into[_CONSTANT], residuals)
+    into[_FORM] = scale * _PREDICTORS + predictor
+
+
+@kernel
+def _describe(
+    series: Ids, runs: Runs, scratch: Ints, descriptions: Ints, streams: _Streams
+) -> tuple[int, int, int, int]:
+    """Returns the length of each stream, and a bound on the size of the residuals."""
+    gaps = last_gaps = residuals = floats = 0
+    for run in range(len(series)):
+        start, end = runs.offsets[run], runs.offsets[run + 1]
+        description, bits = descriptions[run], runs.bits[start:end]
+        description[_SERIES_STEP] = series[run] - (series[run - 1] if run else 0)
+        description[_COUNT], description[_FIRST_TIME] = end - start, runs.times[start]
+        description[_INTERVAL] = _describe_times(
+            runs.times[start:end], streams.gaps, gaps, last_gaps
+        )
+        if description[_INTERVAL] == _OWN_GAPS:
+            last_gaps, gaps = gaps, gaps + len(bits) - 1
+        is_float, values = runs.kinds[start] == FLOAT, scratch[: len(bits)]
+        _describe_values(bits, is_float, values, description, streams.residuals[residuals:])
+        if description[_FORM] == _RAW_FLOATS * _PREDICTORS:
+            raw = streams.floats[floats:]
+            for row in range(len(bits)):
+                raw[row] = bits[row]
+            floats += len(bits)
+        elif description[_STEP]:
+            residuals += len(bits) - 1
+    magnitude = 0
+    for row in range(residuals):
+        magnitude |= streams.residuals[row] ^ (streams.residuals[row] >> 63)
+    return gaps, residuals, floats, magnitude
+
+
+@inlined
+def _restore_times(description: Ints, gaps: Ints, times: Ints) -> None:
+    time, interval = description[_FIRST_TIME], description[_INTERVAL]
+    if interval >= 0:
+        for row in range(len(times)):
+            times[row] = time + row * interval
+        return
+    times[0], later = time, times[1:]
+    for row in range(len(later)):
+        time += gaps[row]
+        later[row] = time
+
+
+@inlined
+def _restore_values(description: Ints, residuals: Ints, floats: Ints, bits: Ints) -> None:
+    scale, predictor = divmod(description[_FORM], _PREDICTORS)
+    first, step = description[_FIRST], description[_STEP]
+    if scale == _RAW_FLOATS:
+        for row in range(len(bits)):
+            bits[row] = floats[row]
+    elif step:
+        add_predictions(residuals, predictor, description[_CONSTANT], first, step, bits)
+    else:
+        for row in range(len(bits)):
+            bits[row] = first
+    if scale >= _DECIMALS:
+        unscale_decimals(bits, scale - _DECIMALS)
+
+
+@inlined
+def _keep_range(runs: Runs, size: int, kinds: Bytes, start_ns: int, end_ns: int) -> int:
+    """Finish the run that was restored at `size`. Returns how many samples are in the range."""
+    times, bits, own_kinds = runs.times[size:], runs.bits[size:], runs.kinds[size:]
+    first, end = 0, len(kinds)
+    while end and times[end - 1] > end_ns:
+        end -= 1
+    while first < end and times[first] < start_ns:
+        first += 1
+    for row in range(end - first if first else 0):
+        times[row], bits[row] = times[first + row], bits[first + row]
+    kept = kinds[first:end]
+    for row in range(len(kept)):
+        own_kinds[row] = kept[row]
+    return len(kept)
+
+
+@kernel
+def _restore(
+    descriptions: Ints, streams: _Streams, kinds: Bytes, chosen: Ints,
+    start_ns: int, end_ns: int, runs: Runs,
+) -> None:  # fmt: skip
+    gaps = last_gaps = residuals = floats = start = done = 0
+    for run in range(chosen[-1] + 1):
+        description, count = descriptions[run], descriptions[run, _COUNT]
+        if description[_INTERVAL] == _OWN_GAPS:
+            last_gaps, gaps = gaps, gaps + count - 1
+        if run == chosen[done]:
+            size = runs.offsets[done]
+            _restore_times(description, streams.gaps[last_gaps:], runs.times[size : size + count])
+            bits = runs.bits[size : size + count]
+            _restore_values(
+                description, streams.residuals[residuals:], streams.floats[floats:], bits
+            )
+            done += 1
+            kept = _keep_range(runs, size, kinds[start : start + count], start_ns, end_ns)
+            runs.offsets[done] = size + kept
+        if description[_FORM] == _RAW_FLOATS * _PREDICTORS:
+            floats += count
+        elif description[_STEP]:
+            residuals += count - 1
+        start += count
+
+
+@kernel
+def _pack(descriptions: Ints, packed: Bytes) -> int:
+    """For each run, a byte that marks the fields which differ from the last run's, and by what."""
+    size = 0
+    for run in range(len(descriptions)):
+        marks, size = size, size + 1
+        packed[marks] = 0
+        for field in range(_FIELDS):
+            change = minus(descriptions[run, field], descriptions[run - 1, field] if run else 0)
+            packed[marks] |= (change != 0) << field
+            zigzag = product(change, 2) ^ (change >> 63)
+            while zigzag:
+                rest = shift_right(zigzag, 7)
+                packed[size] = zigzag & 0x7F | (rest != 0) << 7
+                zigzag, size = rest, size + 1
+    return size
+
+
+@kernel
+def _unpack(packed: Bytes, descriptions: Ints) -> None:
+    position = 0
+    for run in range(len(descriptions)):
+        marks, position = packed[position], position + 1
+        for field in range(_FIELDS):
+            zigzag, shift, more = 0, 0, marks >> field & 1
+            while more:
+                zigzag |= np.int64(packed[position] & 0x7F) << shift  # type: ignore[assignment]
+                more, shift, position = packed[position] >> 7, shift + 7, position + 1
+            change = shift_right(zigzag, 1) ^ -(zigzag & 1)
+            descriptions[run, field] = plus(descriptions[run - 1, field] if run else 0, change)

@@ -1,0 +1,168 @@
+"""Which series exist. A series' id is its rank in a log of keys that the backend keeps."""
+
+import threading
+import zlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from rackloop.core.arrays import Ids, Ints, grown, offsets_of
+from rackloop.core.causes import Cause
+from rackloop.core.interner import ABSENT
+from rackloop.core.keys import Keys
+from rackloop.core.labels import Column, LabelTable, Matcher
+from rackloop.core.series import NAME, series_key
+from rackloop.core.words import padded
+from rackloop.storage import matching
+from rackloop.storage.backends.backend import Backend
+from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.label_index import LABEL_NAMES, LabelIndex
+
+_CHUNK_KEYS = 8192
+_FEW_SERIES = 2048
+
+
+class _Chunk(msgspec.Struct, array_like=True):
+    """Keys in the log, each field compressed."""
+
+    text: bytes
+    lengths: bytes
+    splits: bytes
+
+
+class Catalogue:
+    """Any thread may read while one registers."""
+
+    def __init__(self, backend: Backend, max_series: int) -> None:
+        self._backend = backend
+        self._max_series = max_series
+        self._index = LabelIndex.empty()
+        self._splits = np.zeros(1, np.uint16)
+        self._chunks = 0
+        self._reading = threading.Lock()
+        self._extending = threading.RLock()
+        self.catch_up()
+
+    @property
+    def size(self) -> int:
+        with self._reading:
+            return self._index.series.size
+
+    def catch_up(self) -> None:
+        """Take in what the log has beyond what is in memory."""
+        with self._extending:
+            for blob in self._backend.read_catalogue(self._chunks):
+                chunk = unwrap(blob, _Chunk, f"catalogue chunk {self._chunks}")
+                lengths, splits = (
+                    np.frombuffer(zlib.decompress(column), "<u2").astype(np.int64)
+                    for column in (chunk.lengths, chunk.splits)
+                )
+                self._apply(Keys(padded(zlib.decompress(chunk.text)), offsets_of(lengths), splits))
+
+    def register(self, keys: Keys, host: str = "") -> Ids:
+        """The series of each key, durable on return, or minus the Cause of its refusal.
+
+        With `host`, only series that have this host label are given.
+        """
+        faults = keys.faults(host)
+        series = np.full(keys.size, ABSENT, np.int32)
+        valid = np.flatnonzero(faults == 0)
+        with self._extending:
+            for first in range(0, len(valid), _CHUNK_KEYS):
+                rows = valid[first : first + _CHUNK_KEYS]
+                series[rows] = self._find_or_add(keys.take(rows))
+            faults[(series == ABSENT) & (faults == 0)] = Cause.TOO_MANY_SERIES
+            respelt = (keys.splits > 0) & (self._splits[series] != keys.splits)
+        faults[respelt & (faults == 0)] = Cause.NAME_COLLISION
+        return np.where(faults, -faults, series).astype(np.int32)
+
+    def _find_or_add(self, keys: Keys) -> Ids:
+        while True:
+            series = self._index.find(keys)
+            unknown = series == ABSENT
+            fitting = unknown & (np.cumsum(unknown) <= self._max_series - self.size)
+            # A series that so far was only written by name takes its first spelling.
+            first_spelling = ~unknown & (keys.splits > 0) & (self._splits[series] == 0)
+            rows = np.flatnonzero(fitting | first_spelling)
+            if not len(rows):
+                return series
+            news = keys.take(rows)
+            if self._backend.append_catalogue(self._chunks, _encode(news)):
+                series[rows] = self._apply(news)
+                return series
+            self.catch_up()
+
+    def _apply(self, keys: Keys) -> Ids:
+        with self._reading:
+            self._index = self._index.with_room(keys)
+            series = self._index.find(keys, create=True)
+            self._splits = grown(self._splits, self._index.series.size)
+            rows = np.flatnonzero((self._splits[series] == 0) & (keys.splits > 0))
+            spelt, first = np.unique(series[rows], return_index=True)
+            self._splits[spelt] = keys.splits[rows[first]]
+            self._chunks += 1
+        return series
+
+    def select(self, matchers: Sequence[Matcher]) -> Ids:
+        with self._reading:
+            return matching.select(self._index, matchers)
+
+    def labels(self, series: Ids) -> LabelTable:
+        series = np.ascontiguousarray(series, np.int32)
+        with self._reading:
+            labels = self._index.labels_of(series)
+            columns = [self._column(label, series) for label in labels.tolist()]
+            names = self._index.texts(labels)
+        return LabelTable(len(series), dict(zip(names, columns, strict=True)))
+
+    def _column(self, label: int, series: Ids) -> Column:
+        tokens = self._index.column(label, series)
+        if len(series) < _FEW_SERIES:
+            values = np.union1d(tokens, np.zeros(1, np.int32))
+            codes = np.searchsorted(values, tokens).astype(np.int32)
+        else:
+            used = np.zeros(self._index.words.size, np.bool_)
+            used[tokens] = used[0] = True
+            values = np.flatnonzero(used).astype(np.int32)
+            codes = (np.cumsum(used, dtype=np.int32) - 1)[tokens]
+        return Column(codes, ["", *self._index.texts(values[1:])])
+
+    def label_names(self, series: Ids | None = None) -> list[str]:
+        with self._reading:
+            if series is not None:
+                labels = self._index.labels_of(np.ascontiguousarray(series, np.int32))
+                return sorted(self._index.texts(labels))
+            names = self._index.texts(self._index.words_in(LABEL_NAMES))
+            return sorted([NAME, *names]) if self._index.series.size else []
+
+    def label_values(self, label: str, series: Ids | None = None) -> list[str]:
+        with self._reading:
+            token = self._index.word(LABEL_NAMES, label)
+            if token == ABSENT:
+                return []
+            if series is None:
+                return sorted(self._index.texts(self._index.words_in(token)))
+            return sorted(self._column(token, np.ascontiguousarray(series, np.int32)).values[1:])
+
+    def keys(self, series: Ids) -> list[bytes]:
+        return [series_key(row.pop(NAME), row) for row in self.labels(series).rows()]
+
+    def splits(self, series: Ids) -> Ints:
+        """How many bytes of each name were a line-protocol measurement; 0 if none was."""
+        with self._reading:
+            return self._splits[series].astype(np.int64)
+
+    def places(self, series: Ids) -> Ints:
+        """The order of series in blocks: by metric, then by id, which is the low 32 bits."""
+        with self._reading:
+            return self._index.metrics(series).astype(np.int64) << 32 | series
+
+
+def _encode(keys: Keys) -> bytes:
+    columns = (
+        keys.text[: keys.offsets[-1]],
+        np.diff(keys.offsets).astype("<u2"),
+        keys.splits.astype("<u2"),
+    )
+    return wrap(_Chunk(*(zlib.compress(column.data, 3) for column in columns)))

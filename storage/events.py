@@ -1,0 +1,52 @@
+"""Text that a series holds, kept only when it changes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rackloop.core.clock import DAY
+from rackloop.core.samples import Event
+
+_CHUNK_CHARACTERS = 1 << 18
+
+
+class Repeats:
+    """Knows each series' latest text, so that a repeat of it need not be stored."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, tuple[int, str | None]] = {}
+
+    def changes(self, events: Iterable[Event]) -> list[Event]:
+        """The first event of each day counts as a change, since retention drops whole days."""
+        changes = []
+        for event in events:
+            time_ns, text = self._latest.get(event.series, (event.time_ns, None))
+            if event.time_ns < time_ns:
+                # A late event may stand between the latest change and its repeats.
+                self._latest[event.series] = time_ns, None
+                changes.append(event)
+                continue
+            self._latest[event.series] = event.time_ns, event.text
+            if event.text != text or event.time_ns // DAY != time_ns // DAY:
+                changes.append(event)
+        return changes
+
+    def forget(self) -> None:
+        """For when the changes that were handed out did not become durable."""
+        self._latest.clear()
+
+
+def settle(events: Iterable[Event]) -> list[Event]:
+    """By series and time, without what was overwritten later and without repeats."""
+    settled: list[Event] = []
+    for _, event in sorted({event[:2]: event for event in events}.items()):
+        if not settled or (settled[-1].series, settled[-1].text) != (event.series, event.text):
+            settled.append(event)
+    return settled
+
+
+def in_chunks(events: Sequence[Event]) -> Iterator[list[Event]]:
+    start = size = 0
+    for end, event in enumerate(events, 1):
+        size += len(event.text) + 16
+        if size >= _CHUNK_CHARACTERS or end == len(events):
+            yield list(events[start:end])
+            start, size = end, 0
