@@ -13,7 +13,7 @@ from rackloop.analytics.evaluation import Agent, Written, advance, aligned_steps
 from rackloop.analytics.operator import Operator
 from rackloop.analytics.ordering import in_dependency_order, sources
 from rackloop.core.batch import Batch
-from rackloop.core.clock import HOUR, MINUTE, SECOND, Clock, system_clock
+from rackloop.core.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND, Clock, system_clock
 from rackloop.core.errors import RackloopError, Unavailable
 from rackloop.core.grid import Grid
 from rackloop.core.samples import Samples
@@ -36,7 +36,7 @@ class _Task:
     operator: Operator
     sources: list["_Task"] = field(default_factory=list)
     latest: Grid | None = None  # None: to be recalled from the store
-    done_ns: int | None = None  # the last step that succeeded or was given up
+    done_ns: int = EARLIEST  # the last step that succeeded or was given up
     not_before_ns: int = 0
     busy_since_ns: int | None = None
     hung: bool = False
@@ -46,7 +46,12 @@ class _Task:
     skipped_steps: int = 0
 
     def is_behind(self, time_ns: int) -> bool:
-        return self.done_ns is None or self.done_ns + self.operator.interval_ns <= time_ns
+        return self.done_ns + self.operator.interval_ns <= time_ns
+
+    @property
+    def settled_ns(self) -> int:
+        """Up to this time, none of its output is worth waiting for."""
+        return LATEST if self.hung else self.done_ns + self.operator.interval_ns - 1
 
     @property
     def delay_ns(self) -> int:
@@ -90,8 +95,10 @@ class Runner:
         """Store how each operator is doing."""
         values = {}
         for task in self._tasks:
-            health = {"failures_total": task.failures, "skipped_steps_total": task.skipped_steps}
-            figures: dict[str, float] = dict(health)
+            figures: dict[str, float] = {
+                "failures_total": task.failures,
+                "skipped_steps_total": task.skipped_steps,
+            }
             if task.duration_ns is not None:
                 figures["duration_seconds"] = task.duration_ns / SECOND
             if task.duration_ns is not None or task.problem:
@@ -119,10 +126,12 @@ class Runner:
 
     def _start_if_due(self, task: _Task, now_ns: int) -> None:
         interval_ns = task.operator.interval_ns
-        step_ns = (now_ns - task.delay_ns) // interval_ns * interval_ns
+        until_ns = now_ns - task.delay_ns
+        if task.latest is not None:
+            # As far as its inputs have come, so that it follows a source that is always late.
+            until_ns = min([until_ns, *(source.settled_ns for source in task.sources)])
+        step_ns = until_ns // interval_ns * interval_ns
         if not task.is_behind(step_ns) or now_ns < task.not_before_ns:
-            return
-        if any(source.is_behind(step_ns) and not source.hung for source in task.sources):
             return
         task.busy_since_ns = now_ns
         threading.Thread(target=self._attempt, args=(task, step_ns), daemon=True).start()
@@ -157,7 +166,6 @@ class Runner:
 
     def _advance(self, task: _Task, step_ns: int, latest: Grid) -> None:
         operator, started_ns = task.operator, self._clock()
-        assert task.done_ns is not None
         missed = aligned_steps(operator.interval_ns, task.done_ns + 1, step_ns)
         steps = aligned_steps(
             operator.interval_ns, max(missed.start_ns, step_ns - CATCH_UP_NS), step_ns
@@ -191,17 +199,17 @@ class Runner:
 def _log_alerts(name: str, written: Written) -> None:
     """One line for all that fire or resolve at a step, however many."""
     rows = grids.having(written.grid.labels, FIRING)
-    labels = grids.relabel(
+    alerts = grids.relabel(
         grids.take(written.grid, rows), dict.fromkeys([*FIRING, "alertname"], "")
     )
-    now, before = labels.present, written.preceded[rows]
+    now, before = alerts.present, written.preceded[rows]
     for step in np.flatnonzero((now != before).any(axis=0)):
         for level, event, changed in (
             (logging.WARNING, "fires", now[:, step] & ~before[:, step]),
             (logging.INFO, "resolved", before[:, step] & ~now[:, step]),
         ):
             if count := np.count_nonzero(changed):
-                named = labels.labels.take(np.flatnonzero(changed)[:_NAMED_ALERTS]).rows()
+                named = alerts.labels.take(np.flatnonzero(changed)[:_NAMED_ALERTS]).rows()
                 listing = " ".join(map(format_series, named))
                 if count > len(named):
                     listing += f" and {count - len(named)} more"

@@ -185,6 +185,26 @@ def test_an_operator_that_hangs_harms_no_other(local):
     assert local.table("doubled", 0, 2) == {"a": [180, 182, 184]}
 
 
+def test_a_check_follows_a_rule_that_never_keeps_up(local):
+    local.put("temp", [90, 70, 90], host="a")
+    live, release = Live(local, CHAIN), threading.Event()
+    live.at(0)
+
+    def be_slow(expression):
+        if expression == "temp * 2" and live.now_ns > minute(2):
+            release.wait()
+        elif expression == "temp * 2":
+            live.now_ns = minute(2) + 2 * SECOND
+
+    live.before_query, live.now_ns = be_slow, minute(2) - SECOND
+    try:
+        wait_until(lambda: live.runner.poll() and local.states(0, 1) == {"a": "F-"}, "the check")
+    finally:
+        release.set()
+    live.at(2)
+    assert local.states(0, 2) == {"a": "F-F"}
+
+
 def test_a_clock_that_goes_back_repeats_no_step(local):
     live, writes = Live(local, BYSTANDER), []
     live.before_write = writes.append
