@@ -1,12 +1,18 @@
-"""PromQL's regular expressions."""
+"""PromQL's regular expressions. They are RE2's, so none can take more than linear time."""
 
 import re
+from typing import cast
+
+import re2
 
 from rackloop.core.errors import BadInput
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
+    options = re2.Options()
+    options.dot_nl, options.log_errors = True, False
     try:
-        return re.compile(pattern, re.DOTALL)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise BadInput(f"bad regular expression {pattern[:200]!r}: {error}") from None
+        return cast(re.Pattern[str], re2.compile(pattern, options))  # the same interface
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+        raise BadInput(f"bad regular expression {pattern[:200]!r}: {reason[:200]}") from None

@@ -23,6 +23,7 @@ def check_label_name(label: str) -> None:
 
 
 def label_replace(grid: Grid, target: str, template: str, source: str, pattern: str) -> Grid:
+    _checked(template)
     compiled = compile_pattern(pattern)
     sources = grid.labels.column(source).compact()
     matches = [compiled.fullmatch(text) for text in sources.values]
@@ -39,6 +40,7 @@ def label_replace(grid: Grid, target: str, template: str, source: str, pattern: 
 
 
 def label_join(grid: Grid, target: str, separator: str, sources: Sequence[str]) -> Grid:
+    _checked(separator)
     for source in sources:
         check_label_name(source)
     inputs = grid.labels.only(sources)
