@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import gc
 import os
-import resource
 import signal
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -16,7 +14,6 @@ from aiohttp import web
 
 from rackloop.core.clock import Clock, system_clock
 from rackloop.core.counters import Counters
-from rackloop.core.errors import BadInput
 from rackloop.server import export_api, greeting, home_page, influx_api, native_api, prometheus_api
 from rackloop.server.access import OWNER, Access, Grant, Scope
 from rackloop.server.children import Child
@@ -29,19 +26,17 @@ from rackloop.server.settings import Settings
 from rackloop.server.sign_in import SignIn
 from rackloop.server.status import Status
 from rackloop.server.tokens import owner_secret
+from rackloop.server.tuning import tune_process
 from rackloop.server.uploads import Uploads
 from rackloop.storage.promql import engine
 from rackloop.storage.store import Store
 
 QUERY_THREADS = 4
-# Python's 5 ms would be added to every return from a compiled call while another thread is busy.
-SWITCH_SECONDS = 0.0005
 
 
 def run(settings: Settings, with_pusher: bool = False, clock: Clock = system_clock) -> None:
     """Serve until SIGTERM or SIGINT."""
-    sys.setswitchinterval(SWITCH_SECONDS)
-    _allow_many_connections()
+    tune_process()
     # Until the loop takes the signals over, either of them abandons the start.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as parts:
@@ -75,7 +70,7 @@ class _Agent:
 
         self.counters = Counters()
         with greeting.noting_compilation() as notice:
-            self.store = parts.enter_context(contextlib.closing(self._open_store()))
+            self.store = parts.enter_context(Store.open(settings.store, self.counters, clock))
             self.store.warm_up()
             self.ingest = Ingest(self.store, self.counters, clock)
             parts.callback(self.ingest.close)
@@ -133,15 +128,6 @@ class _Agent:
             ],
         }
 
-    def _open_store(self) -> Store:
-        try:
-            return Store.open(self.settings.store, self.counters, self.clock)
-        except OSError as error:
-            raise BadInput(
-                f"cannot keep data in {self.settings.store.data}: {error.strerror}; "
-                "choose another folder with --data"
-            ) from None
-
     def _operators(self, url: str) -> Child:
         env = self._child_env(url, Grant.of("operators", Scope.READ, Scope.WRITE))
         tables = msgspec.json.encode(self.settings.operator_tables)
@@ -157,10 +143,3 @@ class _Agent:
 
     def _child_env(self, url: str, grant: Grant) -> dict[str, str]:
         return {**os.environ, "RACKLOOP_URL": url, "RACKLOOP_TOKEN": self.access.issue(grant)}
-
-
-def _allow_many_connections() -> None:
-    """Every pusher keeps one open, and the usual soft limit is 1,024 files."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

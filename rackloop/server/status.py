@@ -74,7 +74,7 @@ class Status:
             uptime_seconds=self._uptime_seconds(),
             data=str(self._settings.store.data),
             retention=format_duration(retention) if retention else None,
-            series=len(self._store.catalogue.select([])),
+            series=self._store.catalogue.size,
             span=self._store.span(),
             gauges=self._store.gauges(),
             refused={
