@@ -4,8 +4,21 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from rackloop.core.errors import BadInput
+from rackloop.core.timetext import format_time, parse_time
+
 # Use as `url: Url = None`, and pass it to Connection, which knows the defaults.
 Url = Annotated[
     str | None,
     Parameter(help="The agent's address. Default: RACKLOOP_URL, else http://127.0.0.1:8086."),
 ]
+
+
+def time_range(since: str | None, until: str | None, now_ns: int) -> tuple[int | None, int | None]:
+    """The nanoseconds of --since and --until, where given."""
+    start_ns, end_ns = (
+        None if text is None else parse_time(text, now_ns) for text in (since, until)
+    )
+    if start_ns is not None and end_ns is not None and start_ns > end_ns:
+        raise BadInput(f"--since {format_time(start_ns)} is after --until {format_time(end_ns)}")
+    return start_ns, end_ns

@@ -1,0 +1,148 @@
+"""Cells as times: epoch numbers, or dates in the usual spellings."""
+
+import re
+import warnings
+from decimal import Decimal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+
+from rackloop.collectors.tables.cells import Cells
+from rackloop.core.arrays import Ints
+from rackloop.core.clock import EARLIEST, LATEST
+from rackloop.core.errors import BadInput
+from rackloop.core.timetext import epoch_unit_ns
+
+_EPOCH = re.compile(r"-?\d{1,19}([.,]\d+)?")
+_FIRST_EPOCH = 10**8  # smaller numbers are elapsed seconds or a spreadsheet's days
+_COMPACT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){0,2}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d\d?")
+_YEAR_FIRST = re.compile(r"(\d{4})[./](\d\d?)[./](\d\d?)")
+_YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}),?")
+_NAMED_MONTH = re.compile(
+    r"(?=.*\b\d{4}\b)(?=.*(?<![\d:])\d\d?(?![\d:])).*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)",
+    re.IGNORECASE,
+)
+_ZONED = re.compile(r":\d\d.*(Z|[-+]\d\d(:?\d\d)?|UTC|GMT)( \d{4})?$")
+_NO_TIME = np.iinfo(np.int64).min  # pandas's NaT
+
+
+class TimeReader:
+    """Reads one file's times, holding it to one order of day and month."""
+
+    def __init__(self, zone: str | None, pattern: str | None, unit_ns: int | None) -> None:
+        try:
+            self._zone = ZoneInfo(zone or "UTC")
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise BadInput(f"--timezone {zone}: unknown; write one like Europe/Rome") from None
+        self._pattern = pattern
+        self._unit_ns = unit_ns
+        self._day_first: bool | None = None
+        self.met_unzoned_date = False
+
+    def read(self, column: Cells) -> Ints:
+        """Nanoseconds for each row."""
+        if "" in column.texts:
+            raise BadInput(f"{column.place(column.texts.index(''))}: the row has no time")
+        if not self._pattern and _EPOCH.fullmatch(column.texts[0]):
+            times = np.array([self._epoch(column, code) for code in range(len(column.texts))])
+        else:
+            times = self._dates(column)
+        return times[column.codes]
+
+    def _epoch(self, column: Cells, code: int) -> int:
+        text = column.texts[code]
+        if not _EPOCH.fullmatch(text):
+            raise BadInput(f"{column.place(code)} is not an epoch number like those before it")
+        number = int(text) if text.isdecimal() else Decimal(text.replace(",", "."))
+        if not self._unit_ns and (number < _FIRST_EPOCH or _COMPACT_DATE.fullmatch(text)):
+            raise BadInput(
+                f"{column.place(code)} does not look like an epoch time; save the column as "
+                "dates, give their pattern with --time-format, or the unit with --precision"
+            )
+        time_ns = int(number * (self._unit_ns or epoch_unit_ns(float(number))))
+        if not EARLIEST <= time_ns <= LATEST:
+            raise BadInput(f"{column.place(code)} is outside the years 1678 to 2261")
+        return time_ns
+
+    def _dates(self, column: Cells) -> Ints:
+        if self._pattern:
+            texts = column.texts
+            zoned = np.full(len(texts), bool(re.search("%[zZ]", self._pattern)))
+            times = _parse(texts, self._pattern)
+            fault = f"does not match --time-format {self._pattern!r}"
+        else:
+            self._learn_order(column)
+            texts = list(map(self._respell, column.texts))
+            zoned = np.array([bool(_ZONED.search(text)) for text in texts])
+            times = np.empty(len(texts), np.int64)
+            # Apart, because pandas lends a date without an offset that of the one before.
+            for codes in (np.flatnonzero(zoned), np.flatnonzero(~zoned)):
+                times[codes] = _parse([texts[code] for code in codes], "ISO8601")
+            for code in np.flatnonzero(times == _NO_TIME):
+                times[code] = _parse([texts[code]], "mixed")[0]
+                if times[code] == _NO_TIME:
+                    break
+            fault = (
+                "is not a date that rackloop can read; remove the row, "
+                "or give a pattern such as --time-format '%d/%m/%y %H:%M'"
+            )
+        if (times == _NO_TIME).any():
+            raise BadInput(f"{column.place(int(np.argmax(times == _NO_TIME)))} {fault}")
+
+        self.met_unzoned_date |= not zoned.all()
+        local = pd.DatetimeIndex(times[~zoned].view("M8[ns]"))
+        local = local.tz_localize(self._zone, ambiguous="NaT", nonexistent="NaT")
+        times[~zoned] = local.to_numpy("M8[ns]").view(np.int64)
+        if (times == _NO_TIME).any():
+            raise BadInput(
+                f"{column.place(int(np.argmax(times == _NO_TIME)))} occurs twice or never in "
+                f"{self._zone}, as the clocks change; write its offset after it, like +01:00"
+            )
+        return times
+
+    def _learn_order(self, column: Cells) -> None:
+        doubt = None
+        for code, text in enumerate(column.texts):
+            if self._day_first is not None:
+                return
+            if date := _YEAR_LAST.match(text):
+                first, second = int(date[1]), int(date[3])
+                if date[2] == "." or max(first, second) > 12:
+                    self._day_first = second <= 12
+                elif first != second and not doubt:
+                    clock = ":".join(["%H", "%M", "%S"][: text.count(":") + 1]) * (":" in text)
+                    day, month = (
+                        f"{date[2].join(order)} {clock}".strip()
+                        for order in (["%d", "%m", "%Y"], ["%m", "%d", "%Y"])
+                    )
+                    doubt = (
+                        f"{column.place(code)} may begin with the day or the month; "
+                        f"pass --time-format {day!r} or {month!r}"
+                    )
+        if doubt and self._day_first is None:
+            raise BadInput(doubt)
+
+    def _respell(self, text: str) -> str:
+        """A numeric date in ISO order; nothing for text that pandas would complete by guessing."""
+        if _ISO_DATE.match(text):
+            return text
+        if date := _YEAR_FIRST.match(text):
+            year, month, day = date.groups()
+        elif date := _YEAR_LAST.match(text):
+            month, day, year = date.group(3, 1, 4) if self._day_first else date.group(1, 3, 4)
+        else:
+            return text if _NAMED_MONTH.match(text) else ""
+        return f"{year}-{month:0>2}-{day:0>2}{text[date.end() :]}" if int(month) <= 12 else ""
+
+
+def _parse(texts: list[str], pattern: str) -> Ints:
+    """Dates without a zone are read as UTC, and unreadable ones become _NO_TIME."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            dates = pd.to_datetime(texts, format=pattern, utc=True, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise BadInput(f"--time-format {pattern!r}: {error}") from None
+    storable = dates.where((dates.year >= 1678) & (dates.year <= 2261))
+    return storable.to_numpy("M8[ns]").view(np.int64).copy()

@@ -1,0 +1,127 @@
+"""rackloop export."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Annotated, Literal
+
+from cyclopts import Parameter
+from isal import igzip
+
+from rackloop.cli.options import Url, time_range
+from rackloop.cli.progress import progress
+from rackloop.cli.terminal import counted, note, printable_lines
+from rackloop.cli.why_empty import why_empty
+from rackloop.client.connection import Connection
+from rackloop.client.download import download
+from rackloop.core.clock import EARLIEST, LATEST, system_clock
+from rackloop.core.errors import BadInput
+
+
+def export(
+    selector: str,
+    /,
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    format: Literal["line", "csv"] | None = None,
+    output: Annotated[Path | None, Parameter(alias="-o", allow_leading_hyphen=True)] = None,
+    url: Url = None,
+) -> None:
+    """Write stored samples out exactly, as line protocol or CSV.
+
+    Examples:
+
+    ```
+    rackloop export node_load1 --since 1h
+    rackloop export '{host="n01"}' --output n01.csv
+    rackloop export '{__name__=~".+"}' --output everything.lp.gz
+    ```
+
+    Parameters
+    ----------
+    selector
+        A PromQL selector.
+    since
+        The first time to include: 2h (ago), '2026-03-01 14:00' (local) or an epoch number.
+        Default: all history.
+    until
+        The last time to include.
+    format
+        Default: csv if the output's name says so, else line.
+    output
+        A file, which appears only once it is complete; gzipped if it ends in .gz.
+        Default: standard output.
+    """
+    start_ns, end_ns = time_range(since, until, system_clock())
+    if output == Path("-"):
+        output = None
+    is_csv = output and output.name.lower().removesuffix(".gz").endswith(".csv")
+    with Connection(url) as connection:
+        file_format = format or ("csv" if is_csv else "line")
+        pieces = download(connection, selector, start_ns, end_ns, file_format)
+        if output:
+            with _replacing(output) as file:
+                lines = _copy(pieces, file)
+        elif sys.stdout.isatty():
+            lines = _show(pieces)
+        else:
+            lines = _copy(pieces, sys.stdout.buffer)
+        if not lines:
+            start_ns = EARLIEST if start_ns is None else start_ns
+            end_ns = LATEST if end_ns is None else end_ns
+            note(f"Nothing to export. {why_empty(connection, selector, start_ns, end_ns)}")
+        elif output:
+            note(f"Wrote {counted(lines, 'line')} to {output}.")
+
+
+def _copy(pieces: Iterable[bytes], file: IO[bytes]) -> int:
+    """Returns the number of lines."""
+    lines = size = 0
+    # The reader of a pipe may be drawing on the same terminal.
+    bar = progress("exporting", None, in_bytes=True) if file.seekable() else nullcontext(None)
+    with bar as advance:
+        for piece in pieces:
+            file.write(piece)
+            lines, size = lines + piece.count(b"\n"), size + len(piece)
+            if advance:
+                advance(size)
+    return lines
+
+
+def _show(pieces: Iterable[bytes]) -> int:
+    lines, unfinished = 0, b""
+    for piece in pieces:
+        whole, end, unfinished = (unfinished + piece).rpartition(b"\n")
+        sys.stdout.write(printable_lines((whole + end).decode(errors="replace")))
+        lines += piece.count(b"\n")
+    return lines
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A failure leaves whatever was at `path` as it was."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            if path.suffix.lower() == ".gz":
+                with igzip.GzipFile(path.name, "wb", fileobj=file) as packed:
+                    yield packed
+            else:
+                yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,140 @@
+"""rackloop import."""
+
+import dataclasses
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from rackloop.cli.options import Url
+from rackloop.cli.source import STDIN, Source, open_source, source_name
+from rackloop.cli.terminal import counted, note, printable
+from rackloop.client.connection import Connection
+from rackloop.client.upload import send_lines
+from rackloop.collectors.tables.options import TableOptions
+from rackloop.core.errors import BadInput, RackloopError
+from rackloop.core.receipt import Receipt
+from rackloop.core.timetext import parse_duration
+
+_EXPORTED_CSV = b"time,__name__,"
+_SHOWN_REFUSALS = 20
+_NO_TABLE_OPTIONS = TableOptions()
+
+
+def import_(
+    files: Annotated[list[Path], Parameter(name="FILE", allow_leading_hyphen=True)],
+    /,
+    *,
+    format: Literal["line", "csv"] | None = None,
+    db: str | None = None,
+    precision: Literal["ns", "us", "ms", "s", "m", "h"] | None = None,
+    table: Annotated[
+        TableOptions, Parameter(name="*", group="CSV and TSV", show_default=False)
+    ] = _NO_TABLE_OPTIONS,
+    url: Url = None,
+) -> None:
+    """Load history from line protocol, CSV or TSV files.
+
+    Importing a file twice stores nothing twice. A table is checked whole before any of it is sent.
+
+    Examples:
+
+    ```
+    rackloop import telegraf.lp.gz --precision s
+    rackloop import nodes.csv --time time --label host=node
+    rackloop import long.tsv --name sensor --value reading --label host
+    rackloop export '{rack="r1"}' | rackloop import - --url other:8086
+    ```
+
+    Parameters
+    ----------
+    files
+        Plain or gzipped files, or a dash for standard input.
+    format
+        Default: csv for a name that ends in .csv or .tsv, or with any CSV option; else line.
+    db
+        The value of the label db, for every sample.
+    precision
+        The unit of epoch times. Default: ns in line protocol; in a table, whichever fits.
+    """
+    if format == "line" and table != _NO_TABLE_OPTIONS:
+        raise BadInput("the CSV options do not apply to --format line")
+    for path in files:
+        if path != STDIN and not path.exists():
+            looks_like_option = str(path).startswith("-")
+            raise BadInput(f"{path}: no such {'option' if looks_like_option else 'file'}")
+
+    complete = True
+    with Connection(url) as connection:
+        for path in files:
+            tally = _Tally(source_name(path))
+            try:
+                notes = _import_file(connection, path, tally, format, db, precision, table)
+            except RackloopError as error:
+                stored = counted(tally.stored, "sample") + " stored" if tally.stored else ""
+                message = f"{tally.name}: {error} ({stored or 'nothing stored'})"
+                if not isinstance(error, BadInput):
+                    raise RackloopError(message) from None
+                note(f"rackloop: {message}")  # the other files may be sound
+                complete = False
+            else:
+                tally.summarise(notes)
+                complete &= not tally.refused
+    if not complete:
+        raise SystemExit(1)
+
+
+class _Tally:
+    """What became of one file."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.stored = 0
+        self.refused: Counter[str] = Counter()
+        self._shown = 0
+
+    def add(self, receipt: Receipt) -> None:
+        self.stored += receipt.stored
+        self.refused.update(receipt.refused)
+        for refusal in receipt.refusals[: _SHOWN_REFUSALS - self._shown]:
+            note(f"{self.name}{f':{refusal.line}' if refusal.line else ''}: {refusal.message}")
+            self._shown += 1
+
+    def summarise(self, notes: list[str]) -> None:
+        summary = f"{self.name}: stored {counted(self.stored, 'sample')}"
+        if self.refused:
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in self.refused.most_common())
+            summary += f", refused {self.refused.total():,} ({causes})"
+        print("\n  ".join(map(printable, [summary, *notes])))
+
+
+def _import_file(
+    connection: Connection,
+    path: Path,
+    tally: _Tally,
+    file_format: str | None,
+    db: str | None,
+    precision: str | None,
+    table: TableOptions,
+) -> list[str]:
+    """Returns notes for the summary."""
+    with open_source(path) as source:
+        if file_format == "csv" or (not file_format and _is_table(source, table)):
+            from rackloop.cli.import_table import import_table  # pandas loads slowly
+
+            table = dataclasses.replace(table, tag=[*table.tag, f"db={db}"]) if db else table
+            unit_ns = parse_duration(f"1{precision}") if precision else None
+            return import_table(connection, source, table, unit_ns, tally.add)
+        with source.progress() as advance:
+            for receipt in send_lines(connection, source.content, db, precision):
+                tally.add(receipt)
+                advance()
+    unread = tally.refused and not tally.stored and not file_format
+    return ["read as line protocol; for a table, pass --format csv"] if unread else []
+
+
+def _is_table(source: Source, table: TableOptions) -> bool:
+    if source.name.lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+        return True
+    return table != _NO_TABLE_OPTIONS or source.content.peek(1).startswith(_EXPORTED_CSV)

@@ -1,0 +1,50 @@
+"""A file to import: named or standard input, plain or gzipped."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from rackloop.cli.progress import progress
+from rackloop.core.errors import BadInput
+
+STDIN = Path("-")
+_GZIP_FIRST_BYTE = b"\x1f"
+
+
+class Source(NamedTuple):
+    name: str
+    file: io.BufferedReader
+    content: io.BufferedReader  # after gunzip
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[], None]]:
+        """A bar, and a function that moves it to where the reading has got."""
+        size = os.fstat(self.file.fileno()).st_size if self.file.seekable() else None
+        with progress(self.name, size, in_bytes=bool(size)) as advance:
+            yield lambda: advance(self.file.tell() if size else 0)
+
+
+def source_name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    """Failures of reading, inside the block too, become BadInput."""
+    try:
+        with open(
+            sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN
+        ) as file:
+            packed = file.peek(1).startswith(_GZIP_FIRST_BYTE)
+            content = gzip.GzipFile(fileobj=file) if packed else file
+            yield Source(source_name(path), file, cast(io.BufferedReader, content))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInput(f"the gzip data is damaged or cut short: {error}") from None
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from None

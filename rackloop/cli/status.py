@@ -1,0 +1,64 @@
+"""rackloop status."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from rich.filesize import decimal as format_bytes
+
+from rackloop.cli.options import Url
+from rackloop.cli.terminal import print_json, print_table
+from rackloop.client.connection import Connection
+from rackloop.core.clock import SECOND
+from rackloop.core.timetext import format_duration, format_time
+
+
+def status(*, format: Literal["table", "json"] = "table", url: Url = None) -> None:
+    """Show what an agent holds and how it is doing.
+
+    Examples:
+
+    ```
+    rackloop status
+    rackloop status --url https://monitor.example.org:8086 --format json
+    ```
+
+    Parameters
+    ----------
+    format
+        For people or for programs.
+    """
+    with Connection(url) as connection:
+        report = json.loads(connection.request("GET", "/api/rackloop/status"))
+    if format == "json":
+        print_json(report)
+    else:
+        print_table(None, list(_rows(connection.url, report)))
+
+
+def _rows(url: str, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    uptime = format_duration(round(report["uptime_seconds"]) * SECOND)
+    yield "agent", f"{url}, version {report['version']}, up {uptime}"
+    yield "data", report["data"]
+    yield "retention", report["retention"] or "for ever"
+    yield "series", f"{report['series']:,}"
+    span = [format_time(time_ns // SECOND * SECOND) for time_ns in report["span"] or ()]
+    yield "history", " to ".join(span) or "none"
+    for name, value in report["gauges"].items():
+        title = name.removeprefix("rackloop_").removesuffix("_bytes").replace("_", " ")
+        yield title, format_bytes(int(value)) if name.endswith("_bytes") else f"{value:,.12g}"
+    yield from _listed("refused", [f"{n:,} {cause}" for cause, n in report["refused"].items()])
+    yield from _listed("processes", list(map(_describe_child, report["children"])))
+    operators = [f"{each['name']}, every {each['interval']}" for each in report["operators"]]
+    yield from _listed("operators", operators)
+
+
+def _listed(title: str, items: list[str]) -> Iterator[tuple[str, str]]:
+    for position, item in enumerate(items or ["none"]):
+        yield "" if position else title, item
+
+
+def _describe_child(child: dict[str, Any]) -> str:
+    state = f"pid {child['pid']}" if child["pid"] else "DOWN"
+    restarts = f", restarts: {child['restarts']}" if child["restarts"] else ""
+    return f"{child['name']}, {state}{restarts}"

@@ -1,0 +1,92 @@
+"""Any amount of history as text, series by series, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rackloop.collectors.tables.writer import CsvWriter
+from rackloop.collectors.wire.line_writer import LineWriter
+from rackloop.core.arrays import Ids, offsets_of
+from rackloop.core.errors import BadInput
+from rackloop.core.samples import Runs
+from rackloop.core.series import FLOAT, STALE_BITS
+from rackloop.storage.reader import Reader
+from rackloop.storage.store import Store
+
+READ_SAMPLES = 2_000_000
+_GROUP_SERIES = 1024
+_PIECE_BYTES = 2 << 20
+_LINE_BYTES_BESIDE_HEAD = 50
+
+
+def export_pieces(
+    store: Store, series: Ids, start_ns: int, end_ns: int, file_format: str
+) -> Iterator[bytes]:
+    """Whole lines, in an order that depends on `series` and the data alone. Nothing if empty."""
+    groups = [series[at : at + _GROUP_SERIES] for at in range(0, len(series), _GROUP_SERIES)]
+    writer: LineWriter | CsvWriter = LineWriter()
+    if file_format == "csv":
+        has_events = any(store.events(group, start_ns, end_ns) for group in groups)
+        writer = CsvWriter(store.catalogue.label_names(series), has_events)
+    header = writer.header
+    for group in groups:
+        for piece in _group_pieces(store, writer, group, start_ns, end_ns):
+            yield header + piece
+            header = b""
+
+
+def read_in_slices(
+    store: Reader, series: Ids, start_ns: int, end_ns: int
+) -> Iterator[tuple[slice, Runs]]:
+    """Runs for slices of `series`, without staleness markers. A long one comes in several."""
+    position, width = 0, len(series)
+    while position < len(series):
+        some = slice(position, position + width)
+        try:
+            runs = store.read(series[some], start_ns, end_ns, READ_SAMPLES)
+        except BadInput:
+            if width > 1:
+                width //= 2
+                continue
+            if start_ns == end_ns:
+                raise
+            middle_ns = (start_ns + end_ns) // 2
+            for half in ((start_ns, middle_ns), (middle_ns + 1, end_ns)):
+                yield from ((some, runs) for _, runs in read_in_slices(store, series[some], *half))
+            position += 1
+            continue
+        yield some, _without_markers(runs)
+        position += width
+        if len(runs.times) < READ_SAMPLES // 4:
+            width = min(2 * width, len(series))
+
+
+def _group_pieces(
+    store: Store, writer: LineWriter | CsvWriter, series: Ids, start_ns: int, end_ns: int
+) -> Iterator[bytes]:
+    catalogue = store.catalogue
+    heads = list(map(writer.head, catalogue.keys(series), catalogue.splits(series).tolist()))
+    lines = max(1, _PIECE_BYTES // (max(map(len, heads)) + _LINE_BYTES_BESIDE_HEAD))
+    for some, runs in read_in_slices(store, series, start_ns, end_ns):
+        for first in range(0, len(runs.times), lines):
+            offsets = np.clip(runs.offsets - first, 0, lines)
+            part = Runs(offsets, *(column[first : first + lines] for column in runs[1:]))
+            yield writer.samples(heads[some], part)
+
+    positions = {each: position for position, each in enumerate(series.tolist())}
+    events = sorted(
+        (positions[event.series], event.time_ns, event.text)
+        for event in store.events(series, start_ns, end_ns)
+    )
+    for first in range(0, len(events), lines):
+        yield b"".join(
+            writer.event(heads[position], time_ns, text)
+            for position, time_ns, text in events[first : first + lines]
+        )
+
+
+def _without_markers(runs: Runs) -> Runs:
+    kept = (runs.bits != STALE_BITS) | (runs.kinds != FLOAT)
+    if kept.all():
+        return runs
+    return Runs(offsets_of(kept)[runs.offsets], runs.times[kept], runs.bits[kept], runs.kinds[kept])
