@@ -32,9 +32,12 @@ class Gate:
         self._in_flight = 0
         self._draining = False
         self.app = web.Application(middlewares=[self._pass], client_max_size=FORM_BYTES)
-        self._scopes = {
-            route: scope for scope, group in routes.items() for route in self.app.add_routes(group)
-        }
+        self._scopes: dict[web.AbstractRoute, Scope] = {}
+        for scope, group in routes.items():
+            self.app.add_routes(group)
+            # Asked of the router, which also has the HEAD that comes with each GET.
+            for route in self.app.router.routes():
+                self._scopes.setdefault(route, scope)
 
     async def drain(self, seconds: float) -> None:
         """Turn new requests away, and wait this long at most for the others to finish."""

@@ -37,7 +37,7 @@ def test_a_tag_ending_in_a_backslash_is_refused_and_escapes_are_kept(agent):
     [series] = query(agent, "temp_v", time=T // 10**9)
     assert series["metric"] == {"__name__": "temp_v", "loc": "rack 4,top"}
     assert series["value"][1] == "21"
-    assert stored(agent, "temp_note") == [rf'temp_note,loc=rack\ 4\,top value="a \"b\", c=d" {T}']
+    assert stored(agent, "temp_note") == [rf'temp,loc=rack\ 4\,top note="a \"b\", c=d" {T}']
     assert stored(agent, "fs_used") == []
 
 
@@ -93,9 +93,9 @@ def test_a_partial_write_stores_the_good_lines_and_counts_the_bad(agent, path, k
     assert answer.json[key].startswith("partial write: ")
     assert "line 3: " in answer.json[key]
     assert stored(agent, f"{key}_v") == [
-        f"{key}_v,h=a value=1.5 {T}",
-        f"{key}_v,h=b value=2i {T}",
-        f"{key}_v,h=d value=4.5 {T}",
+        f"{key},h=a v=1.5 {T}",
+        f"{key},h=b v=2i {T}",
+        f"{key},h=d v=4.5 {T}",
     ]
     assert refused(agent, "bad_value") == before + 1
 
@@ -142,8 +142,8 @@ def test_telegraf_with_a_write_only_account(agent):
     headers = {"Content-Encoding": "gzip", "Content-Type": "text/plain; charset=utf-8"}
     assert write(agent, chunks, f"db=hpc&rp=&{login}", headers=headers, token=None).status == 204
     assert stored(agent, '{db="hpc"}') == [
-        f"telegraf_cores,db=hpc,host=n1 value=8i {T}",
-        f"telegraf_usage_idle,db=hpc,host=n1 value=98.5 {T}",
+        f"telegraf,db=hpc,host=n1 cores=8i {T}",
+        f"telegraf,db=hpc,host=n1 usage_idle=98.5 {T}",
     ]
 
 
@@ -216,6 +216,6 @@ def test_influxdb_client(agent, packed):
     assert refusal.value.status == 400
     assert "line 1" in refusal.value.message
     assert stored(agent, f'{{db="{bucket}"}}') == [
-        rf"gpu_busy,db={bucket},model=H\ 100\,x value=97i {T}",
-        rf"gpu_watts,db={bucket},model=H\ 100\,x value=312.25 {T}",
+        rf"gpu,db={bucket},model=H\ 100\,x busy=97i {T}",
+        rf"gpu,db={bucket},model=H\ 100\,x watts=312.25 {T}",
     ]

@@ -90,7 +90,13 @@ def test_the_agent_stores_its_own_figures_with_its_host(agent):
 
 def test_promtool_reads_the_metrics(agent):
     text = call(agent, "GET", "/metrics").body
-    check = [program("promtool"), "check", "metrics", "--lint=none", "--extended"]
+    check = [
+        program("promtool"),
+        "check",
+        "metrics",
+    ]
     result = subprocess.run(check, input=text, capture_output=True)
-    assert result.returncode == 0, result.stderr
-    assert b"rackloop_uptime_seconds" in result.stdout
+    # It names each metric that it could read, for the lack of a description.
+    remarks = dict(line.split(" ", 1) for line in result.stderr.decode().splitlines())
+    assert "rackloop_uptime_seconds" in remarks
+    assert set(remarks.values()) == {"no help text"}
