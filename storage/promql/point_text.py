@@ -42,10 +42,10 @@ def _spell_floats(values: Floats) -> bytes:
     if np.isfinite(values).all():
         return msgspec.json.encode(numbers)[1:]
     mixed = np.array(numbers, object)
-    mixed[np.isnan(values)] = msgspec.Raw(b"NaN")
-    mixed[values == np.inf] = msgspec.Raw(b"+Inf")
-    mixed[values == -np.inf] = msgspec.Raw(b"-Inf")
-    return msgspec.json.encode(mixed.tolist())[1:]
+    mixed[np.isnan(values)] = "NaN"
+    mixed[values == np.inf] = "+Inf"
+    mixed[values == -np.inf] = "-Inf"
+    return msgspec.json.encode(mixed.tolist())[1:].replace(b'"', b"")
 
 
 @kernel

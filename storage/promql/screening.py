@@ -32,7 +32,7 @@ _ESCAPE = re.compile(
     rb"""\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(x[0-9a-fA-F]{2}|[0-3][0-7]{2}|[abfnrtv\\'"])|.)"""
 )
 _MARK = "\ue000"
-_STAND_IN = re.compile(rf'"?{_MARK}(\d+)"?')
+_STAND_IN = re.compile(rf'"?{_MARK}(\d+)\|?"?')
 
 
 class Screened(NamedTuple):
@@ -41,7 +41,7 @@ class Screened(NamedTuple):
 
     def original(self, word: str) -> str:
         """What a string or name that the library returns stands for."""
-        return self.strings[int(word[1:])] if word.startswith(_MARK) else word
+        return self.strings[int(word[1:].rstrip("|"))] if word.startswith(_MARK) else word
 
     def restored(self, text: str) -> str:
         """Text that the library wrote, with the real strings quoted in it."""
@@ -67,7 +67,10 @@ def screen(expression: str) -> Screened:
                 raise BadInput(f"the quote at character {found.start() + 1} is never closed")
             case "string":
                 strings.append(_unquote(token))
-                token = f'"{_MARK}{len(strings) - 1}"'
+                # The library refuses a selector that could match a series without labels. So that
+                # it does not err, "" stays, and a negated pattern's stand-in matches "" too.
+                or_empty = "|" if tokens[-2:] == ["!", "~"] else ""
+                token = f'"{_MARK}{len(strings) - 1}{or_empty}"' if strings[-1] else '""'
             case "number":
                 token = re.sub(r"(?<=\w)_(?=\w)", "", token) if token[0].isdigit() else token
                 _check_time(token, tokens[-3:])

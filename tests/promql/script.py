@@ -15,6 +15,7 @@ from rackloop.core.timetext import parse_duration
 from rackloop.storage.promql import nodes
 from rackloop.storage.promql.engine import Engine, Matrix
 from rackloop.storage.promql.parse import Unsupported, parse, selector_matchers
+from rackloop.storage.promql.patterns import compile_pattern
 
 STALE = np.int64(STALE_BITS).view(np.float64)
 NUMBER = r"[-+]?(?:inf|nan|[\d.]+(?:e[-+]?\d+)?)"
@@ -140,7 +141,9 @@ def selectors(node):
 def selects(matchers, labels):
     for label, operator, value in matchers:
         pattern = value if "~" in operator else re.escape(value)
-        if bool(re.fullmatch(pattern, labels.get(label, ""))) == operator.startswith("!"):
+        if bool(compile_pattern(pattern).fullmatch(labels.get(label, ""))) == operator.startswith(
+            "!"
+        ):
             return False
     return True
 
