@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from rackloop.collectors.sources.disks import LEFT_OUT
+
 _COLLECTORS = ("cpu", "stat", "meminfo", "vmstat", "loadavg", "netdev", "diskstats")
 
 
@@ -33,6 +35,7 @@ class NodeExporter:
                 *(f"--collector.{name}" for name in _COLLECTORS),
                 "--no-collector.netdev.netlink",
                 "--collector.netdev.device-exclude=",  # Debian's build leaves out lo
+                f"--collector.diskstats.device-exclude=^{LEFT_OUT.pattern}$",  # 1.5 keeps zram
             ],
             stderr=subprocess.DEVNULL,
         )

@@ -8,7 +8,7 @@ from rackloop.collectors.source import Machine, Reading, Sensor, read_kernel_fil
 from rackloop.core.series import FLOAT, UINT
 
 # Partitions and devices that are not disks: node_exporter's default filter.
-_LEFT_OUT = re.compile(r"(z?ram|loop|fd|(h|s|v|xv)d[a-z]|nvme\d+n\d+p)\d+")
+LEFT_OUT = re.compile(r"(z?ram|loop|fd|(h|s|v|xv)d[a-z]|nvme\d+n\d+p)\d+")
 
 
 def _bytes(sectors: str) -> int:
@@ -51,7 +51,7 @@ class Disks:
         values = []
         for line in read_kernel_file(self._path).splitlines():
             _major, _minor, device, rest = line.split(maxsplit=3)
-            if _LEFT_OUT.fullmatch(device):
+            if LEFT_OUT.fullmatch(device):
                 continue
             numbers = rest.split()
             if len(numbers) < _FEWEST_COLUMNS:
