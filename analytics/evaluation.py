@@ -38,6 +38,7 @@ class Written(NamedTuple):
 
     grid: Grid
     preceded: Mask  # like `grid.present`, for the step before each
+    had_input: bool  # whether its queries found any series
 
     def latest(self) -> Grid:
         grid = self.grid
@@ -78,6 +79,7 @@ def advance(
         querier = _Measuring(agent)
         try:
             fresh = grids.merge([grids.empty(part), *operator.evaluate(querier, part, latest)])
+            had_input = querier.most_rows > 0
             old = grids.empty(part)
             if replace:
                 old = _own_samples(operator, querier, part, part.step_ns)
@@ -88,22 +90,24 @@ def advance(
                 raise
             longest = size // 2  # perhaps too much for one query
             continue
-        yield (written := _write(operator, agent, fresh, latest, old))
+        written = Written(*_write(operator, agent, fresh, latest, old), had_input)
+        yield written
         latest = written.latest()
         done += size
         rows = max(querier.most_rows, written.grid.labels.size, 1)
         size = max(1, min(size * _SLICE_GROWTH, _SLICE_CELLS // rows))
 
 
-def _write(operator: Operator, agent: Agent, fresh: Grid, latest: Grid, old: Grid) -> Written:
+def _write(
+    operator: Operator, agent: Agent, fresh: Grid, latest: Grid, old: Grid
+) -> tuple[Grid, Mask]:
     fresh, latest, old = grids.align([fresh, latest, old])
     preceded = np.hstack([latest.present, fresh.present[:, :-1]])
     wanted = fresh.present | preceded | old.present
     used = wanted.any(axis=1)
-    written = Written(grids.take(fresh, used), preceded[used])
 
     # A series that has just ended, or that only an earlier run gave, gets a staleness marker.
-    grid, wanted = written.grid, wanted[used]
+    grid, wanted = grids.take(fresh, used), wanted[used]
     bits = np.where(grid.present, grid.values.view(np.int64), STALE_BITS)[wanted]
     rows, columns = np.nonzero(wanted)
     times = grid.steps.times()
@@ -116,7 +120,7 @@ def _write(operator: Operator, agent: Agent, fresh: Grid, latest: Grid, old: Gri
     if receipt.refused:
         cause = receipt.refusals[0].message if receipt.refusals else ", ".join(receipt.refused)
         raise BadInput(f"the agent refused {sum(receipt.refused.values())} samples: {cause}")
-    return written
+    return grid, preceded[used]
 
 
 def _mark(operator: Operator) -> str:

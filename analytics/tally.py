@@ -23,8 +23,10 @@ class SeriesTally:
 class Tally:
     def __init__(self) -> None:
         self._series: dict[str, SeriesTally] = {}
+        self.had_input = False
 
     def add(self, written: Written) -> None:
+        self.had_input |= written.had_input
         used = np.flatnonzero(written.grid.present.any(axis=1))
         grid = grids.take(written.grid, used)
         values = grids.readings(grid)

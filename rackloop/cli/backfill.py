@@ -17,7 +17,7 @@ from rackloop.cli.terminal import printable
 from rackloop.client.remote import Remote
 from rackloop.controllers.cooling import REASON, SETPOINT, CoolingLoops
 from rackloop.controllers.loading import load_operators
-from rackloop.core.clock import system_clock
+from rackloop.core.clock import SECOND, system_clock
 from rackloop.core.config import Config
 from rackloop.core.errors import BadInput, RackloopError
 from rackloop.core.grid import Steps
@@ -52,7 +52,7 @@ def backfill(
     config
         A file with `[[rule]]`, `[[check]]` or `[[cooling]]` tables. Default: the agent's own.
     """
-    now_ns = system_clock()
+    now_ns = system_clock() // SECOND * SECOND
     start_ns, end_ns = parse_time(since, now_ns), min(parse_time(until, now_ns), now_ns)
     if start_ns > end_ns:
         raise BadInput(f"--since must not be after --until or now, here {format_time(end_ns)}")
@@ -102,9 +102,11 @@ def _summary(operator: Operator, steps: Steps, tally: Tally) -> Iterator[str]:
         lines = list(_set_points(operator, tally))
     else:
         lines = list(_samples(tally))
+    if steps.size and not tally.had_input:
+        lines.insert(0, "its query found no data in this range")
     yield ""
     yield f"{operator.name} ({steps.size:,} steps of {interval})"
-    yield from (f"  {line}" for line in lines or ["nothing written: its query found no data"])
+    yield from (f"  {line}" for line in lines)
 
 
 def _samples(tally: Tally) -> Iterator[str]:
@@ -123,7 +125,8 @@ def _alerts(check: Check, tally: Tally) -> Iterator[str]:
     for each in firing[:_LISTED_ALERTS]:
         own = {label: value for label, value in each.labels.items() if label not in common}
         lasted = format_duration(each.samples * check.interval_ns)
-        yield f"{format_series(own)} {_times(each.stretches)}, {lasted} in all"
+        series = format_series(own) if own else check.name
+        yield f"{series} {_times(each.stretches)}, {lasted} in all"
     if len(firing) > _LISTED_ALERTS:
         yield f"and {len(firing) - _LISTED_ALERTS:,} more, none for longer"
 
