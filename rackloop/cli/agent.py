@@ -20,7 +20,7 @@ def agent(*, config: ConfigFile = None, data: Data = None, listen: Listen = None
     It takes pushers' frames and InfluxDB line protocol, and speaks Prometheus's query API.
     Options override the config file. Ctrl-C or SIGTERM stops it cleanly.
 
-    Examples:
+    **Examples:**
 
     ```
     rackloop agent

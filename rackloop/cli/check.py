@@ -12,7 +12,7 @@ def check(file: Path, /) -> None:
     It validates every section, reads the token and TLS files that the agent would, and says what
     it found. It starts nothing and writes nothing.
 
-    Examples:
+    **Examples:**
 
     ```
     rackloop check /etc/rackloop/rackloop.toml

@@ -9,7 +9,7 @@ def up(*, config: ConfigFile = None, data: Data = None, listen: Listen = None) -
     It prints where to look and a query to try. A config file with rules, checks or cooling loops
     of its own replaces the default ones. Ctrl-C or SIGTERM stops everything cleanly.
 
-    Examples:
+    **Examples:**
 
     ```
     rackloop up

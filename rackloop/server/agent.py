@@ -5,7 +5,6 @@ import contextlib
 import gc
 import os
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -89,7 +88,7 @@ class _Agent:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         gate = Gate(self._routes(), self.access, self.counters)
-        host = self.settings.pusher.host or socket.gethostname().partition(".")[0]
+        host = self.settings.pusher.host_label
         async with contextlib.AsyncExitStack() as running:
             # Closed under the loop's signal handlers, so that a second signal cuts no seal short.
             running.enter_context(self.parts.pop_all())

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import resource
+import shutil
 import sqlite3
 import subprocess
 
@@ -29,7 +30,11 @@ def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]
-    if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
+    if (
+        os.geteuid()
+        or not shutil.which("mount")
+        or subprocess.run(mount, capture_output=True).returncode
+    ):
         yield None
     else:
         yield disk

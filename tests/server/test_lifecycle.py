@@ -91,3 +91,8 @@ def test_a_first_start_makes_a_private_token_that_commands_find(tmp_path):
     assert str(token) in printed
     assert token.read_text().strip() not in printed
     assert f"Data:  {env['XDG_DATA_HOME']}" in printed
+
+
+@pytest.mark.parametrize("command", ["agent", "up", "check"])
+def test_help_shows_examples(command):
+    assert f" rackloop {command}" in rackloop(command, "--help").stdout.partition("Examples:")[2]
