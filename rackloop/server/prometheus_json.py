@@ -31,9 +31,9 @@ def query_result(
 ) -> bytes:
     value, warnings = answer.value, answer.warnings
     if isinstance(value, str):
-        kind, result = "string", msgspec.json.encode([steps.start_ns / SECOND, value])
+        kind, result = "string", [msgspec.json.encode([steps.start_ns / SECOND, value])]
     elif instant and isinstance(value, np.ndarray):
-        kind, result = "scalar", bytes(spell_points(Points.of(single_row(value, steps)))[0])
+        kind, result = "scalar", [bytes(spell_points(Points.of(single_row(value, steps)))[0])]
     else:
         table = value if isinstance(value, Matrix) else answer.as_grid(steps)
         kind = "vector" if instant and isinstance(table, Grid) else "matrix"
@@ -49,20 +49,22 @@ def query_result(
             every_text = spell_points(table.points)
             texts = [every_text[row] for row in rows.tolist()]
         result = _series(table.labels.take(rows), texts, kind == "vector")
-    data = {"resultType": kind, "result": msgspec.Raw(result)}
-    return success(data, warnings, answer.infos)
+    # The result goes in where the NUL is, so that its text is copied only once.
+    data = {"resultType": kind, "result": msgspec.Raw(b"\0")}
+    opening, closing = success(data, warnings, answer.infos).split(b"\0")
+    return b"".join([opening, *result, closing])
 
 
 def _admit(budget: Budget, series: int, points: int) -> None:
     budget.check()
-    # The text exists by itself, as part of the result, and in the whole answer.
+    # The text exists by itself, in the whole answer, and perhaps gzipped.
     budget.admit(series, int(points) // max(series, 1), point_bytes=2 * POINT_BYTES)
 
 
-def _series(labels: LabelTable, texts: list[memoryview], one_point: bool) -> bytes:
-    """The list of series, put together from each distinct label's JSON."""
+def _series(labels: LabelTable, texts: list[memoryview], one_point: bool) -> list[bytes]:
+    """The pieces of the list of series, made from each distinct label's JSON."""
     if not texts:
-        return b"[]"
+        return [b"[]"]
     columns = [(label, column.compact()) for label, column in sorted(labels.columns.items())]
     pieces = np.empty((labels.size, len(columns) + 4), object)
     pieces[:, 0] = b'{"metric":{'
@@ -76,4 +78,4 @@ def _series(labels: LabelTable, texts: list[memoryview], one_point: bool) -> byt
     pieces[:, -2] = np.fromiter(texts, object, len(texts))
     pieces[:, -1] = b"}," if one_point else b"]},"
     pieces[0, 0], pieces[-1, -1] = b"[" + pieces[0, 0], pieces[-1, -1][:-1] + b"]"
-    return b"".join(pieces.ravel().tolist())
+    return list(pieces.ravel())

@@ -22,6 +22,7 @@ from rackloop.storage.promql.vectors import (
     take,
     without_empty_rows,
 )
+from rackloop.storage.promql.window_kernels import MEAN_SCALE
 from rackloop.storage.promql.windows import plain
 
 # The operators that need only a running state for each group.
@@ -42,8 +43,7 @@ def aggregate(operator: str, stream: Stream, grouping: Grouping, budget: Budget)
     groups, labels = _group(stream.labels, grouping)
     budget.admit(labels.size, stream.steps.size)
     counts, totals, extras = (np.zeros((labels.size, stream.steps.size)) for _ in range(3))
-    # A power of two scales exactly, and keeps the mean of huge values finite.
-    scale = 2.0**-32 if operator == "avg" else 1.0
+    scale = MEAN_SCALE if operator == "avg" else 1.0
     done = 0
     for values, present in stream.slices:
         kernels.accumulate(

@@ -7,7 +7,7 @@ import numpy as np
 from rackloop.core.arrays import Floats, Ints, Mask, offsets_of
 from rackloop.core.grid import Grid
 from rackloop.core.labels import LabelTable
-from rackloop.storage.promql.budget import Budget
+from rackloop.storage.promql.budget import COPYING_POINT_BYTES, Budget
 from rackloop.storage.promql.nodes import Binary
 from rackloop.storage.promql.vectors import (
     IDENTITY,
@@ -116,7 +116,7 @@ def _join(node: Binary, left: Grid, right: Grid, budget: Budget) -> Grid:
     # A group may still have several rows on the "one" side, at different steps: pair with each.
     order, offsets = sort_by_group(one_groups, count)
     partners = np.diff(offsets)[many_groups]
-    budget.admit(int(partners.sum()), left.steps.size)
+    budget.admit(int(partners.sum()), left.steps.size, COPYING_POINT_BYTES)
     many_rows = np.repeat(np.arange(many.labels.size), partners)
     nth_partner = np.arange(len(many_rows)) - offsets_of(partners)[many_rows]
     groups = many_groups[many_rows]

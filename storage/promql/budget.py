@@ -12,6 +12,7 @@ MEMORY_BYTES = 2 << 30
 
 # A value and its presence, in an operand, a temporary and a result at once.
 _POINT_BYTES = 3 * 9
+COPYING_POINT_BYTES = 2 * _POINT_BYTES  # sorts and joins also rearrange their operands
 _SERIES_BYTES = 200
 
 

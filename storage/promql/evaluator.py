@@ -16,7 +16,7 @@ from rackloop.core.labels import LabelTable
 from rackloop.core.series import NAME
 from rackloop.storage.promql import aggregations, nodes, pointwise, vectors, windows
 from rackloop.storage.promql.binary import operate
-from rackloop.storage.promql.budget import Budget
+from rackloop.storage.promql.budget import COPYING_POINT_BYTES, Budget
 from rackloop.storage.promql.histograms import reduce_buckets
 from rackloop.storage.promql.relabelling import label_join, label_replace
 from rackloop.storage.promql.vectors import Stream, single_row, unnamed
@@ -24,7 +24,7 @@ from rackloop.storage.promql.window_kernels import LAST, LAST_TIME
 from rackloop.storage.promql.windows import Points, Windows
 from rackloop.storage.reader import Reader
 
-COUNTER_SUFFIXES = ("_total", "_sum", "_count", "_bucket")
+_COUNTER_SUFFIXES = ("_total", "_sum", "_count", "_bucket")
 
 # Above this many points, it pays to ask first which of the selected series were alive.
 _FEW_POINTS = 100_000
@@ -143,6 +143,7 @@ class Evaluator:
             return aggregations.count_values(grid, node.parameter.value, node.grouping, self.budget)
         (parameters,) = self._scalars([node.parameter], steps)
         grid = self._vector(node.operand, steps)
+        self.budget.admit(grid.labels.size, steps.size, COPYING_POINT_BYTES)
         if node.operator == "quantile":
             self._check_quantiles(parameters)
             return aggregations.quantile(grid, parameters, node.grouping)
@@ -220,10 +221,10 @@ class Evaluator:
 
     def _check_counters(self, labels: LabelTable) -> None:
         codes, names = labels.column(NAME)
-        if len(codes) and not (name := names[codes[0]]).endswith(COUNTER_SUFFIXES):
+        if len(codes) and not (name := names[codes[0]]).endswith(_COUNTER_SUFFIXES):
             self.infos.add(
                 "metric might not be a counter, name does not end in "
-                f'{"/".join(COUNTER_SUFFIXES)}: "{name}"'
+                f'{"/".join(_COUNTER_SUFFIXES)}: "{name}"'
             )
 
     def _check_quantiles(self, quantiles: Floats) -> None:

@@ -3,7 +3,7 @@
 import math
 
 from rackloop.core.arrays import Floats, Ints, Mask
-from rackloop.core.jit import kernel
+from rackloop.core.jit import inlined, kernel
 from rackloop.storage.promql.window_kernels import rounding_error
 
 COUNT, SUM, MIN, MAX, VARIANCE = range(5)
@@ -95,7 +95,7 @@ def evaluate_histograms(
             results[histogram, step], found[histogram, step] = result, size > 0
 
 
-@kernel
+@inlined
 def _make_rising(counts: Floats) -> bool:
     """Level out falls, and tell whether any was more than a rounding error."""
     fell = False
@@ -108,7 +108,7 @@ def _make_rising(counts: Floats) -> bool:
     return fell
 
 
-@kernel
+@inlined
 def _quantile(uppers: Floats, counts: Floats, quantile: float) -> float:
     last = len(uppers) - 1
     if last == 0 or counts[last] == 0:
@@ -126,7 +126,7 @@ def _quantile(uppers: Floats, counts: Floats, quantile: float) -> float:
     return lower
 
 
-@kernel
+@inlined
 def _rank(uppers: Floats, counts: Floats, limit: float) -> float:
     """How many observations lie up to `limit`, taking them as even within each bucket."""
     lower, below = (0.0 if uppers[0] > 0 else -math.inf), 0.0

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from rackloop.core.arrays import Bytes, Floats, Ints, Mask
-from rackloop.core.jit import kernel
+from rackloop.core.jit import inlined, kernel
 from rackloop.storage.promql.windows import Points, plain
 
 # The longest point: a time of 21 characters, a value of 24, and punctuation.
@@ -77,7 +77,7 @@ def _write_points(
         places[index + 1] = place
 
 
-@kernel
+@inlined
 def _write_decimal(number: int, decimals: int, text: Bytes, place: int) -> int:
     """Write `number / 10**decimals` without trailing zeros, and return the place after it."""
     if number < 0:

@@ -9,14 +9,18 @@ import math
 import numpy as np
 
 from rackloop.core.arrays import Floats, Ints, Mask
-from rackloop.core.jit import kernel
+from rackloop.core.jit import inlined, kernel
 from rackloop.core.series import STALE_BITS
 
 LAST, LAST_TIME, COUNT, PRESENT = range(4)
 SUM, MEAN, MIN, MAX, VARIANCE, DEVIATION = range(4, 10)
 QUANTILE = 10
-# From here on a function needs two samples, except CHANGES and RESETS.
-CHANGES, RESETS, RATE, INCREASE, DELTA, IRATE, IDELTA, SLOPE, PREDICTION = range(11, 20)
+CHANGES, RESETS = range(11, 13)
+# From here on a function needs two samples.
+RATE, INCREASE, DELTA, IRATE, IDELTA, SLOPE, PREDICTION = range(13, 20)
+
+# Keeps the mean of huge values finite. As a power of two, it scales exactly.
+MEAN_SCALE = 2.0**-32
 
 
 @kernel
@@ -29,13 +33,15 @@ def evaluate_windows(
     ends: Ints,
     parameters: Floats,
     bounds: Ints,
+    spans: Floats,
     scratch: Floats,
     results: Floats,
     present: Mask,
 ) -> None:
     """Fill a row of `results` and `present` for each run, over windows (start, end].
 
-    `bounds` is room for two numbers a step, and `scratch` for two a sample of the longest run.
+    `bounds` is room for two numbers a step, `spans` for five, and `scratch` for two a sample
+    of the longest run.
     """
     lows, highs = bounds[0], bounds[1]
     needed = 2 if function >= RATE else 1
@@ -48,6 +54,8 @@ def evaluate_windows(
             _locate(run_times, starts, lows)
             _locate(run_times, ends, highs)
             located = run_times
+            if RATE <= function <= DELTA:
+                _measure(function, run_times, starts, ends, lows, highs, spans)
         out, found = results[row], present[row]
         for step in range(len(ends)):
             found[step] = highs[step] - lows[step] >= needed
@@ -60,14 +68,14 @@ def evaluate_windows(
         elif function <= RESETS:
             _count_changes(function, run, lows, highs, scratch[0], out)
         elif function <= DELTA:
-            _extrapolate(function, run_times, run, starts, ends, lows, highs, scratch, out)
+            _extrapolate(function, run, lows, highs, spans, scratch, out)
         elif function <= IDELTA:
             _last_change(function, run_times, run, lows, highs, out)
         else:
             _regress(function, run_times, run, ends, lows, highs, parameters, out)
 
 
-@kernel
+@inlined
 def _same(these: Ints, those: Ints) -> bool:
     if len(these) != len(those):
         return False
@@ -77,7 +85,7 @@ def _same(these: Ints, those: Ints) -> bool:
     return difference == 0
 
 
-@kernel
+@inlined
 def _locate(times: Ints, limits: Ints, counts: Ints) -> None:
     """How many of `times` are at or before each limit."""
     count = 0
@@ -87,13 +95,13 @@ def _locate(times: Ints, limits: Ints, counts: Ints) -> None:
         counts[step] = count
 
 
-@kernel
+@inlined
 def _seconds(earlier: int, later: int) -> float:
     # Unsigned, because two times can lie further apart than int64 reaches.
     return float(np.uint64(later) - np.uint64(earlier)) / 1e9
 
 
-@kernel
+@inlined
 def _ends(
     function: int, times: Ints, values: Floats, lows: Ints, highs: Ints, out: Floats, found: Mask
 ) -> None:
@@ -112,14 +120,14 @@ def _ends(
             out[step] = times[last] // 10**9 + times[last] % 10**9 / 1e9
 
 
-@kernel
+@inlined
 def rounding_error(a: float, b: float) -> float:
     """Exactly what `a + b` loses; NaN if the sum is not finite."""
     b_part = (a + b) - a
     return (a - ((a + b) - b_part)) + (b - b_part)
 
 
-@kernel
+@inlined
 def _merge(
     function: int, a: float, a_extra: float, a_count: int, b: float, b_extra: float, b_count: int
 ) -> tuple[float, float]:
@@ -137,7 +145,7 @@ def _merge(
     return a + (b - a) * share, a_extra + b_extra + (b - a) * (b - a) * a_count * share
 
 
-@kernel
+@inlined
 def _fold(
     function: int, values: Floats, lows: Ints, highs: Ints, scratch: Floats, out: Floats
 ) -> None:
@@ -147,8 +155,7 @@ def _fold(
     it. Nothing is subtracted, so an infinity or a spike leaves no trace in later windows.
     """
     heads, head_extras = scratch[0], scratch[1]
-    # A power of two scales exactly, and keeps the mean of huge values finite.
-    scale = 2.0**-32 if function == MEAN else 1.0
+    scale = MEAN_SCALE if function == MEAN else 1.0
     pivot = reached = 0
     tail = tail_extra = 0.0
     for step in range(len(out)):
@@ -185,7 +192,7 @@ def _fold(
         out[step] = total / ((high - low) * scale) if function == MEAN else total
 
 
-@kernel
+@inlined
 def _quantiles(
     values: Floats, lows: Ints, highs: Ints, quantiles: Floats, numbers: Floats, out: Floats
 ) -> None:
@@ -211,7 +218,7 @@ def _quantiles(
         out[step] = numbers[below] * (1 - weight) + above * weight
 
 
-@kernel
+@inlined
 def _partition(numbers: Floats, count: int, rank: int) -> None:
     """Move the number of this rank to its sorted place, with no smaller one after it."""
     first, last = 0, count - 1
@@ -235,7 +242,7 @@ def _partition(numbers: Floats, count: int, rank: int) -> None:
             last = right
 
 
-@kernel
+@inlined
 def _count_changes(
     function: int, values: Floats, lows: Ints, highs: Ints, so_far: Floats, out: Floats
 ) -> None:
@@ -252,19 +259,38 @@ def _count_changes(
             out[step] = so_far[highs[step] - 1] - so_far[lows[step]]
 
 
-@kernel
+@inlined
+def _measure(
+    function: int, times: Ints, starts: Ints, ends: Ints, lows: Ints, highs: Ints, spans: Floats
+) -> None:
+    """For each window, the seconds that its samples span and may be stretched by at either end."""
+    for step in range(len(ends)):
+        first, last = lows[step], highs[step] - 1
+        if last <= first:
+            continue
+        sampled = _seconds(times[first], times[last])
+        interval = sampled / (last - first)
+        before, after = _seconds(starts[step], times[first]), _seconds(times[last], ends[step])
+        # Far from an edge, the series is taken to begin or end inside the window.
+        before = before if before < interval * 1.1 else interval / 2
+        after = after if after < interval * 1.1 else interval / 2
+        divisor = _seconds(starts[step], ends[step]) if function == RATE else 1.0
+        spans[0, step], spans[1, step], spans[2, step] = before, sampled, after
+        spans[3, step], spans[4, step] = divisor, (sampled + before + after) / sampled / divisor
+
+
+@inlined
 def _extrapolate(
     function: int,
-    times: Ints,
     values: Floats,
-    starts: Ints,
-    ends: Ints,
     lows: Ints,
     highs: Ints,
+    spans: Floats,
     scratch: Floats,
     out: Floats,
 ) -> None:
     """The change from the first sample to the last, stretched towards the window's edges."""
+    befores, sampleds, afters, divisors, factors = spans[0], spans[1], spans[2], spans[3], spans[4]
     reset_places, lost = scratch[0], scratch[1]
     resets = 0
     if function != DELTA:
@@ -284,24 +310,15 @@ def _extrapolate(
         while reset < resets and reset_places[reset] <= last:
             change += lost[reset]
             reset += 1
-        sampled = _seconds(times[first], times[last])
-        interval = sampled / (last - first)
-        before, after = _seconds(starts[step], times[first]), _seconds(times[last], ends[step])
-        # Far from an edge, the series is taken to begin or end inside the window.
-        if before >= interval * 1.1:
-            before = interval / 2
-        if after >= interval * 1.1:
-            after = interval / 2
+        sampled, factor = sampleds[step], factors[step]
         # A counter was never below zero.
-        if function != DELTA and change > 0 and 0 <= sampled * values[first] < before * change:
+        if function != DELTA and 0 <= sampled * values[first] < befores[step] * change:
             before = sampled * (values[first] / change)
-        factor = (sampled + before + after) / sampled
-        if function == RATE:
-            factor /= _seconds(starts[step], ends[step])
+            factor = (sampled + before + afters[step]) / sampled / divisors[step]
         out[step] = change * factor
 
 
-@kernel
+@inlined
 def _last_change(
     function: int, times: Ints, values: Floats, lows: Ints, highs: Ints, out: Floats
 ) -> None:
@@ -316,7 +333,7 @@ def _last_change(
         out[step] = change
 
 
-@kernel
+@inlined
 def _regress(
     function: int,
     times: Ints,

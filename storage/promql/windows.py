@@ -160,6 +160,7 @@ def reduce_windows(
             ends[part],
             plain(parameters[part]),
             np.empty((2, size), np.int64),
+            np.empty((5, size)),
             scratch,
             results[-1],
             present[-1],

@@ -1,3 +1,5 @@
+import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,7 @@ from rackloop.core.labels import LabelTable
 from rackloop.storage.promql import evaluator, group_kernels, parse, window_kernels, windows
 from rackloop.storage.promql.budget import Abandoned, Budget, TimedOut
 from rackloop.storage.promql.engine import Engine, warm_up
-from tests.promql.script import rows_of
+from tests.promql.script import assert_same, rows_of
 from tests.promql.series import START, write
 
 THREE = Steps(START * SECOND, SECOND, 3)
@@ -191,3 +193,49 @@ def test_grouping_by_many_varied_labels_does_not_overflow():
     rows.append(rows[0] | {"label0": "other"})
     groups, firsts = LabelTable.from_rows(rows).groups()
     assert firsts[groups].tolist() == [0, 1, 2, 0, 4]
+
+
+def random_vector(draw, depth):
+    """A well-typed expression with awkward arguments."""
+
+    def fill(hole):
+        match hole[0]:
+            case "V":
+                return random_vector(draw, depth - 1)
+            case "S":
+                return draw.choice(["0", "-1", "2", "0.5", "NaN", "Inf", "1e300", "scalar(x)"])
+            case "R":
+                return draw.choice(["x[2s]", "none[1m]", "x[1m] @ end()", "x[2s:1s]", "x[1s:1h]"])
+            case "G":
+                return draw.choice(["", "by (le)", "without (le)", "by (__name__)"])
+        return draw.choice(
+            ["+", "> bool", "<", "or", "and on ()", "unless", "* on (le) group_left"]
+        )
+
+    shapes = ["x", "none", "y", "y offset 1s", "vector(S)", "rate(R)", "quantile_over_time(S, R)"]
+    if depth:
+        shapes = [
+            *("(V) O ceil(V)", "(V) > S", "S % (V)", "avg G (V)", "topk G (S, V)", "sort(V)"),
+            *("quantile G (S, V)", 'count_values G ("le", V)', "histogram_quantile(S, V)"),
+            *("histogram_fraction(S, S, V)", "clamp(V, S, S)", "days_in_month(V)", "absent(V)"),
+            *('label_join(V, "a", "-", "le")', 'label_replace(V, "le", "$1", "a", "(.)")'),
+            *("timestamp(V)", "predict_linear((V)[3s:1s], S)", "day_of_week(V)", "round(V, S)"),
+        ]
+    return re.sub(r"\b[VSRGO]\b", fill, draw.choice(shapes))
+
+
+def test_a_step_has_the_same_value_alone_as_in_a_range(store):
+    write(
+        store, {'x{le="1"}': {0: 1.0, 1: 2.0}, 'x{le="+Inf"}': {1: 3.0, 2: 1e300}, "y": {2: -1.0}}
+    )
+    draw, compared = random.Random(5), 0
+    for _ in range(600):
+        query = random_vector(draw, draw.randrange(4))
+        try:
+            in_range = evaluate(store, query)
+        except BadInput:
+            continue
+        last = {name: row[2:] for name, row in in_range.items() if row[2] is not None}
+        assert_same(evaluate(store, query, Steps.at(THREE.end_ns)), last, ordered=False)
+        compared += 1
+    assert compared > 400
