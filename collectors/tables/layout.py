@@ -50,7 +50,8 @@ def read_layout(text: TextIO, options: TableOptions) -> Layout:
         line = text.readline(LINE_BYTES)
         header = max((_split(number, line, mark) for mark in _SEPARATORS), key=_width)
         if _is_header(header, options):
-            return _exported(header) or _assign(header, options)
+            reassigned = options.label or options.name or options.text or options.skip
+            return (None if reassigned else _exported(header)) or _assign(header, options)
         widest = max(widest, header, key=_width)
     if not _width(widest):
         raise BadInput("it is empty")

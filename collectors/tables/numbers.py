@@ -104,6 +104,8 @@ class NumberReader:
         number = float(text)
         if math.isinf(number):
             return TEXT, 0
+        if not self._exported and "." in text:
+            text = text.rstrip("0").removesuffix(".")
         if text.lstrip("+-").isdecimal() and (self._exported or abs(number) >= _EXACT_FLOATS):
             whole = int(text)
             if -(2**63) <= whole < 2**64:

@@ -133,9 +133,10 @@ class TableReader:
             values = map(unguard, cells) if self.layout.exported else cells
             labels = dict(zip(self.layout.labels, values, strict=True)) | self._tags
             try:
-                series_key("", labels)
                 if labels.get(NAME) == "":
                     raise BadInput("the row has no metric name")
+                for word in (*labels, *labels.values()):
+                    series_key(word)  # refuses control characters
             except BadInput as error:
                 raise BadInput(f"line {lines[np.argmax(codes == code)]}: {error}") from None
             self._subject_numbers[cells] = len(self._subjects)

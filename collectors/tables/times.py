@@ -44,7 +44,8 @@ class TimeReader:
     def read(self, column: Cells) -> Ints:
         """Nanoseconds for each row."""
         if "" in column.texts:
-            raise BadInput(f"{column.place(column.texts.index(''))}: the row has no time")
+            line = column.lines[np.argmax(column.where(""))]
+            raise BadInput(f"line {line} has no time in column {column.title}; remove the row")
         if not self._pattern and _EPOCH.fullmatch(column.texts[0]):
             times = np.array([self._epoch(column, code) for code in range(len(column.texts))])
         else:
@@ -54,7 +55,7 @@ class TimeReader:
     def _epoch(self, column: Cells, code: int) -> int:
         text = column.texts[code]
         if not _EPOCH.fullmatch(text):
-            raise BadInput(f"{column.place(code)} is not an epoch number like those before it")
+            raise BadInput(f"{column.place(code)} is not an epoch time; correct or remove the row")
         number = int(text) if text.isdecimal() else Decimal(text.replace(",", "."))
         if not self._unit_ns and (number < _FIRST_EPOCH or _COMPACT_DATE.fullmatch(text)):
             raise BadInput(

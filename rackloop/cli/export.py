@@ -1,14 +1,14 @@
 """rackloop export."""
 
+import gzip
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated, Literal, cast
 
 from cyclopts import Parameter
-from isal import igzip
 
 from rackloop.cli.options import Url, time_range
 from rackloop.cli.progress import progress
@@ -18,6 +18,8 @@ from rackloop.client.connection import Connection
 from rackloop.client.download import download
 from rackloop.core.clock import EARLIEST, LATEST, system_clock
 from rackloop.core.errors import BadInput
+
+_QUICK_GZIP = 3
 
 
 def export(
@@ -114,8 +116,8 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             if path.suffix.lower() == ".gz":
-                with igzip.GzipFile(path.name, "wb", fileobj=file) as packed:
-                    yield packed
+                with gzip.GzipFile(path.name, "wb", _QUICK_GZIP, file) as packed:
+                    yield cast(IO[bytes], packed)
             else:
                 yield file
             file.flush()

@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -21,7 +22,7 @@ from rackloop.core.limits import BODY_BYTES
 from rackloop.core.receipt import Receipt, Refusal
 from rackloop.core.timetext import format_time
 
-_NAMED_METRICS = 12
+_NAMES_WIDTH = 200
 
 
 def import_table(
@@ -34,7 +35,7 @@ def import_table(
     """Returns notes for the summary."""
     connection.request("GET", "/ping")  # rather than learn after a long read that nobody is there
     with tempfile.TemporaryFile() as scratch:
-        text = io.TextIOWrapper(source.content, encoding="utf-8-sig")
+        text = io.TextIOWrapper(source.content, encoding="utf-8-sig", newline="")
         try:
             reader = TableReader(text, options, unit_ns)
             table = StagedTable(reader, scratch)
@@ -64,11 +65,10 @@ def import_table(
                 metrics.update(key.partition(b"\0")[0] for key in piece.batch.keys)
                 sent(done)
 
-    names = [name.decode() for name in sorted(metrics)[:_NAMED_METRICS]]
-    names += ["..."] * (len(metrics) > _NAMED_METRICS)
+    names = b", ".join(sorted(metrics)).decode()
     return [
         " to ".join(map(format_time, table.span())),
-        f"{counted(len(metrics), 'metric')}: {', '.join(names)}",
+        f"{counted(len(metrics), 'metric')}: {textwrap.shorten(names, _NAMES_WIDTH)}",
         *reader.notes(),
     ]
 

@@ -26,12 +26,12 @@ COMMANDS = {
 }
 
 
-def build_app() -> App:
+def build_app(arguments: list[str]) -> App:
     app = App(
         name="rackloop",
         help="""Monitoring and operational data analytics for HPC centres.
 
-        Examples:
+        **Examples**
 
         ```
         rackloop up
@@ -44,7 +44,13 @@ def build_app() -> App:
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
         module = f"{name}_" if keyword.iskeyword(name) else name
-        app.command(f"rackloop.cli.{module}:{module}", name=name, help=summary, sort_key=position)
+        target = f"rackloop.cli.{module}:{module}"
+        if name not in arguments[:2]:
+            app.command(target, name=name, help=summary, sort_key=position)
+            continue
+        app.command(target, name=name)
+        # cyclopts takes "Examples:" for a section of Google's docstring style, and drops it.
+        app[name].help = app[name].help.replace("Examples:", "**Examples**")
     return app
 
 
@@ -52,7 +58,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         try:
-            build_app()()
+            build_app(sys.argv[1:])()
         finally:
             sys.stdout.flush()  # so that a closed pipe or a full disk shows here
     except BrokenPipeError:

@@ -17,6 +17,7 @@ _COLOURS = ("blue+", "red+", "green+", "orange+", "magenta+", "cyan+", "blue", "
 _SYMBOLS = "*+ox#@%="  # in place of colours
 _HEIGHT = 20
 _TICK_WIDTH = 18
+_MOST_LEVELS = 6
 
 
 def print_plot(series: list[Series], step_ns: int) -> None:
@@ -36,6 +37,7 @@ def print_plot(series: list[Series], step_ns: int) -> None:
     figure.plot_size(width, _HEIGHT)
     figure.theme("simple")
     legend = []
+    drawn: list[float] = []
     for each, name, colour, symbol in zip(series, names, _COLOURS, _SYMBOLS, strict=False):
         values = {(time_ns - first_ns) // step_ns: float(text) for time_ns, text in each.points}
         values = {step: value for step, value in values.items() if math.isfinite(value)}
@@ -49,6 +51,7 @@ def print_plot(series: list[Series], step_ns: int) -> None:
             if step - 1 not in values:
                 line.line(index, False)
         figure.draw(line)
+        drawn += values.values()
         key = plotext.colorize("━━", pixel=pixel).string() if coloured else symbol
         legend.append(f"{key} {printable(name)}")
     if not legend:
@@ -58,10 +61,21 @@ def print_plot(series: list[Series], step_ns: int) -> None:
     ticks = sorted({last_step * tick // count for tick in range(count + 1)})
     labels = [_tick_label(first_ns + tick * step_ns, last_step * step_ns) for tick in ticks]
     figure.ruler("x").ticks(ticks, labels)
+    if levels := _round_levels(min(drawn), max(drawn)):
+        figure.ruler("y").ticks(levels, [f"{level:,.12g}" for level in levels])
     print(printable(f"{title}  (times in UTC)".strip()))
     print(figure.build().string(colorless=not coloured).rstrip())
     if len(series) > 1:
         print("\n".join(legend))
+
+
+def _round_levels(low: float, high: float) -> list[float]:
+    """A few multiples of 1, 2 or 5 times a power of ten. plotext's own show only two digits."""
+    if not 1e-300 < high - low < 1e300:
+        return [low] if low == high else []
+    power = 10.0 ** math.floor(math.log10((high - low) / _MOST_LEVELS))
+    gap = next(power * n for n in (1, 2, 5, 10, 20) if (high - low) / (power * n) <= _MOST_LEVELS)
+    return [n * gap for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
 
 
 def _tick_label(time_ns: int, length_ns: int) -> str:

@@ -45,8 +45,9 @@ def _rows(url: str, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     span = [format_time(time_ns // SECOND * SECOND) for time_ns in report["span"] or ()]
     yield "history", " to ".join(span) or "none"
     for name, value in report["gauges"].items():
-        title = name.removeprefix("rackloop_").removesuffix("_bytes").replace("_", " ")
-        yield title, format_bytes(int(value)) if name.endswith("_bytes") else f"{value:,.12g}"
+        title = name.removeprefix("rackloop_store_").removesuffix("_bytes").replace("_", " ")
+        if title != "series":
+            yield title, format_bytes(int(value)) if name.endswith("_bytes") else f"{value:,.12g}"
     yield from _listed("refused", [f"{n:,} {cause}" for cause, n in report["refused"].items()])
     yield from _listed("processes", list(map(_describe_child, report["children"])))
     operators = [f"{each['name']}, every {each['interval']}" for each in report["operators"]]

@@ -25,7 +25,7 @@ class Sensor(msgspec.Struct):
 class Listing(msgspec.Struct):
     matched: int  # may exceed the length of `sensors`
     sensors: list[Sensor]
-    span: tuple[int, int] | None  # the whole store's oldest and newest sample
+    span: tuple[int, int] | None  # the times of the oldest and the newest sample of `sensors`
 
 
 def list_metrics(connection: Connection) -> list[Metric]:

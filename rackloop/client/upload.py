@@ -34,7 +34,7 @@ def send_lines(
         piece = unread + fresh + (source.readline(BODY_BYTES // 2) if more else b"")
         params = {"db": db, "precision": precision, "partial": "1" if more else None}
         receipt = _post(connection, "/api/rackloop/import", params, piece)
-        if more and not receipt.bytes_read:
+        if more and not receipt.bytes_read and len(piece) > BODY_BYTES // 4:
             raise BadInput(f"line {lines_before + 1} does not end")
         receipt.refusals = [
             Refusal(each.cause, each.message, each.line and lines_before + each.line)

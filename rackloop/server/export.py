@@ -35,8 +35,8 @@ def export_pieces(
             header = b""
 
 
-def read_in_slices(
-    store: Reader, series: Ids, start_ns: int, end_ns: int
+def _read_in_slices(
+    store: Store, series: Ids, start_ns: int, end_ns: int
 ) -> Iterator[tuple[slice, Runs]]:
     """Runs for slices of `series`, without staleness markers. A long one comes in several."""
     position, width = 0, len(series)
@@ -48,14 +48,11 @@ def read_in_slices(
             if width > 1:
                 width //= 2
                 continue
-            if start_ns == end_ns:
-                raise
-            middle_ns = (start_ns + end_ns) // 2
-            for half in ((start_ns, middle_ns), (middle_ns + 1, end_ns)):
-                yield from ((some, runs) for _, runs in read_in_slices(store, series[some], *half))
+            for half in halve(store, start_ns, end_ns):
+                yield from ((some, runs) for _, runs in _read_in_slices(store, series[some], *half))
             position += 1
             continue
-        yield some, _without_markers(runs)
+        yield some, without_markers(runs)
         position += width
         if len(runs.times) < READ_SAMPLES // 4:
             width = min(2 * width, len(series))
@@ -67,7 +64,7 @@ def _group_pieces(
     catalogue = store.catalogue
     heads = list(map(writer.head, catalogue.keys(series), catalogue.splits(series).tolist()))
     lines = max(1, _PIECE_BYTES // (max(map(len, heads)) + _LINE_BYTES_BESIDE_HEAD))
-    for some, runs in read_in_slices(store, series, start_ns, end_ns):
+    for some, runs in _read_in_slices(store, series, start_ns, end_ns):
         for first in range(0, len(runs.times), lines):
             offsets = np.clip(runs.offsets - first, 0, lines)
             part = Runs(offsets, *(column[first : first + lines] for column in runs[1:]))
@@ -85,7 +82,18 @@ def _group_pieces(
         )
 
 
-def _without_markers(runs: Runs) -> Runs:
+def halve(store: Store, start_ns: int, end_ns: int) -> list[tuple[int, int]]:
+    """Two ranges in place of one that holds too many samples for one read."""
+    oldest_ns, newest_ns = store.span() or (start_ns, end_ns)
+    start_ns, end_ns = max(start_ns, oldest_ns), min(end_ns, newest_ns)
+    if start_ns >= end_ns:
+        raise BadInput(f"too many samples share the time {start_ns}")
+    middle_ns = (start_ns + end_ns) // 2
+    return [(start_ns, middle_ns), (middle_ns + 1, end_ns)]
+
+
+def without_markers(runs: Runs) -> Runs:
+    """A staleness marker is no reading."""
     kept = (runs.bits != STALE_BITS) | (runs.kinds != FLOAT)
     if kept.all():
         return runs

@@ -6,14 +6,17 @@ import numpy as np
 
 from rackloop.client.sensors import Listing, Metric, Sensor
 from rackloop.collectors.wire.line_writer import spell_numbers
-from rackloop.core.arrays import Ids
+from rackloop.core.arrays import Ids, Ints, Mask
+from rackloop.core.errors import BadInput
+from rackloop.core.samples import Runs
 from rackloop.core.clock import EARLIEST, LATEST, MINUTE
 from rackloop.core.series import NAME, key_labels
-from rackloop.server.export import read_in_slices
+from rackloop.server.export import halve, without_markers
 from rackloop.storage.store import Store
 
 _TABLE_SERIES = 100_000
-_FIRST_LOOK_NS = 5 * MINUTE
+_RECENT_NS = 5 * MINUTE
+_READ_SAMPLES = 500_000
 
 
 def metrics(store: Store) -> list[Metric]:
@@ -34,36 +37,46 @@ def metrics(store: Store) -> list[Metric]:
 
 def latest_readings(store: Store, series: Ids, limit: int, now_ns: int) -> Listing:
     """The first `limit` series, each with its newest sample, however old, else its last event."""
-    listed, span = series[:limit], store.span()
-    sensors = {
-        each: Sensor(key_labels(key))
-        for each, key in zip(listed.tolist(), store.catalogue.keys(listed), strict=True)
-    }
-    pending = listed
-    for start_ns, end_ns in _ever_earlier(span, now_ns):
-        candidates = pending[store.active(pending, start_ns, end_ns)]
-        for some, runs in read_in_slices(store, candidates, start_ns, end_ns):
-            filled = np.diff(runs.offsets) > 0
-            last = runs.offsets[1:][filled] - 1
-            values = spell_numbers(runs.bits[last], runs.kinds[last], suffixed=False)
-            found = zip(candidates[some][filled], runs.times[last].tolist(), values, strict=True)
-            for each, time_ns, value in found:
-                sensors[each].time_ns, sensors[each].value = time_ns, value.decode()
-        pending = pending[[sensors[each].time_ns is None for each in pending.tolist()]]
-        if not len(pending):
+    listed = series[:limit]
+    keys = store.catalogue.keys(listed)
+    sensors = [Sensor(key_labels(key)) for key in keys]
+    pending = np.ones(len(listed), np.bool_)
+    newest_first = [(now_ns - _RECENT_NS, LATEST), (EARLIEST, now_ns - _RECENT_NS - 1)]
+    for rows, runs in _search(store, listed, pending, newest_first, backwards=True):
+        filled = np.diff(runs.offsets) > 0
+        last = runs.offsets[1:][filled] - 1
+        values = spell_numbers(runs.bits[last], runs.kinds[last], suffixed=False)
+        for row, time_ns, value in zip(rows[filled], runs.times[last], values, strict=True):
+            sensors[row].time_ns, sensors[row].value = int(time_ns), value.decode()
+        pending[rows[filled]] = False
+
+    span = None
+    for _, runs in _search(store, listed, ~pending, [(EARLIEST, LATEST)], backwards=False):
+        if len(runs.times):
+            span = int(runs.times.min()), max(s.time_ns for s in sensors if s.time_ns is not None)
             break
-    for event in sorted(store.events(pending, EARLIEST, LATEST)):
-        sensors[event.series].time_ns, sensors[event.series].text = event.time_ns, event.text
-    return Listing(len(series), list(sensors.values()), span)
+
+    by_series = dict(zip(listed.tolist(), sensors, strict=True))
+    for event in sorted(store.events(listed[pending], EARLIEST, LATEST)):
+        by_series[event.series].time_ns, by_series[event.series].text = event.time_ns, event.text
+    return Listing(len(series), sensors, span)
 
 
-def _ever_earlier(span: tuple[int, int] | None, now_ns: int) -> Iterator[tuple[int, int]]:
-    """Ranges that cover the span from its end, each four times as long as the one before."""
-    if span is None:
-        return
-    oldest_ns, end_ns = span
-    length_ns = _FIRST_LOOK_NS
-    while end_ns >= oldest_ns:
-        start_ns = max(oldest_ns, min(end_ns, now_ns) - length_ns)
-        yield start_ns, end_ns
-        end_ns, length_ns = start_ns - 1, 4 * length_ns
+def _search(
+    store: Store, series: Ids, wanted: Mask, ranges: list[tuple[int, int]], backwards: bool
+) -> Iterator[tuple[Ints, Runs]]:
+    """Rows of `series` and their runs, range by range, halving a range that holds too much.
+
+    The caller may clear `wanted` as it goes.
+    """
+    for start_ns, end_ns in ranges:
+        rows = np.flatnonzero(wanted)
+        if not len(rows):
+            return
+        try:
+            runs = store.read(series[rows], start_ns, end_ns, _READ_SAMPLES + 10 * len(rows))
+        except BadInput:
+            halves = halve(store, start_ns, end_ns)
+            yield from _search(store, series, wanted, halves[:: -1 if backwards else 1], backwards)
+        else:
+            yield rows, without_markers(runs)

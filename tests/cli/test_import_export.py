@@ -1,0 +1,157 @@
+"""History in and out, through a real agent."""
+
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rackloop.cli import import_table
+from rackloop.client import upload
+from rackloop.client.connection import Connection
+from rackloop.core.batch import Batch
+from rackloop.core.samples import Samples
+from tests.agent_process import AgentProcess
+from tests.shared_data import shared
+
+AWKWARD = r"""a\ b\,c=,db=trip,k\==v\ \,\=\\,x f\ \==1 1710410400000000000
+cpu,db=trip,host=007,time='t,value=\=1+1 usage_idle=0.1 1710410400000000001
+mixed,db=trip,host=Zürich;"x" value=-0 1710410400000000000
+mixed,db=trip,host=Zürich;"x" value=5i 1710410400000000001
+mixed,db=trip,host=Zürich;"x" value=18446744073709551615u 1710410400000000002
+mixed,db=trip,host=Zürich;"x" value=-9223372036854775808i 1710410400000000003
+mixed,db=trip,host=Zürich;"x" value=5e-324 1710410400000000004
+mixed,db=trip,host=Zürich;"x" value=NaN 1710410400000000005
+mixed,db=trip,host=Zürich;"x" value=+Inf 1710410400000000006
+mixed,db=trip,host=Zürich;"x" value=-Inf 1710410400000000007
+mixed,db=trip,host=Zürich;"x" value=3 1710410400000000008
+note,db=trip,host=\ NA value="say \"hi\", C:\\
+ =next" 1710410400000000000
+note,db=trip,host=\ NA value=" 12" 1710410400000000001
+"""
+TRIP = '{db="trip"}'
+
+
+@pytest.fixture(scope="module")
+def awkward(rackloop):
+    rackloop("import", "-", stdin=AWKWARD)
+
+
+def test_line_protocol_comes_back_as_it_was_sent(rackloop, awkward):
+    assert rackloop("export", TRIP).stdout == AWKWARD
+
+
+def test_csv_comes_back_from_an_empty_store(rackloop, awkward, tmp_path):
+    rackloop("export", TRIP, "--output", tmp_path / "trip.csv.gz")
+    table = gzip.decompress((tmp_path / "trip.csv.gz").read_bytes()).decode()
+    assert ",'=1+1," in table
+    with AgentProcess(tmp_path / "other") as other:
+        rackloop("import", "-", stdin=(tmp_path / "trip.csv.gz").read_bytes(), agent=other)
+        assert rackloop("export", TRIP, "--format", "csv", agent=other).stdout == table
+        # All but the place at which a name divides into measurement and field.
+        lines = rackloop("export", TRIP, agent=other).stdout.splitlines()
+        assert lines[2:] == AWKWARD.splitlines()[2:]
+
+
+def test_the_range_includes_both_ends(rackloop, awkward):
+    ends = ("--since", "1710410400000000001", "--until", "1710410400000000002")
+    assert rackloop("export", "mixed", *ends).stdout.splitlines() == AWKWARD.splitlines()[3:5]
+    assert "Nothing to export" in rackloop("export", "mixed", "--since", "1h").stderr
+
+
+def test_refusals_name_file_and_line_and_the_rest_is_stored(rackloop, tmp_path):
+    path = tmp_path / "some.lp"
+    path.write_text("some x=1 1710410400\n# remark\nsome x=oops 1710410401\nsome x=3 1710410402")
+    done = rackloop("import", path, "--precision", "s", "--db", "old", status=1)
+    assert f"{path}:3: " in done.stderr
+    assert "stored 2 samples, refused 1" in done.stdout
+    assert len(rackloop("export", 'some_x{db="old"}').stdout.splitlines()) == 2
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 30, 70])
+def test_pieces_may_end_anywhere(rackloop, module_agent, monkeypatch, piece_bytes):
+    monkeypatch.setattr(upload, "PIECE_BYTES", piece_bytes)
+    name = f"cut{piece_bytes}"
+    good = f'{name} n=1 1710410400000000000\n{name} s="a\nb\nc" 1710410400000000000\n'
+    with Connection(module_agent.url, module_agent.token) as connection:
+        receipts = list(upload.send_lines(connection, io.BytesIO(f"{good}bad\n{good}".encode())))
+    assert [refusal.line for receipt in receipts for refusal in receipt.refusals] == [5]
+    assert rackloop("export", f'{{__name__=~"{name}_.*"}}').stdout == good
+
+
+def test_unreadable_files_are_named_and_do_not_stop_the_others(rackloop, tmp_path):
+    table = "time,host,kept\r\n1710410400,a,1\r\n"
+    (tmp_path / "cut.lp.gz").write_bytes(gzip.compress(b"cut value=1\n" * 1000)[:-20])
+    (tmp_path / "utf16.csv").write_bytes(table.encode("utf-16"))
+    (tmp_path / "half.csv").write_text("time,host,half\n1710410400,a,1\n1710410401,a,oops\n")
+    (tmp_path / "good.CSV").write_bytes(table.encode("utf-8-sig"))
+    tables = [tmp_path / name for name in ("utf16.csv", "half.csv", "good.CSV")]
+    done = rackloop("import", *tables, "--label", "host", "--db", "d", status=1)
+    assert "utf16.csv: it is not UTF-8" in done.stderr
+    assert "half.csv: line 3, column half: 'oops'" in done.stderr
+    exported = rackloop("export", '{__name__=~"kept|half"}').stdout
+    assert exported == "kept,db=d,host=a value=1 1710410400000000000\n"
+    assert "cut short" in rackloop("import", tmp_path / "cut.lp.gz", status=1).stderr
+    assert "no such file" in rackloop("import", tmp_path / "absent", status=1).stderr
+
+
+def test_what_the_agent_refuses_of_a_table_is_reported(rackloop):
+    table = "time,soon\n2024-03-14,1\n2200-01-01,2\n"
+    done = rackloop("import", "-", "--format", "csv", stdin=table, status=1)
+    assert "lines 2 to 3: " in done.stderr
+    assert "stored 1 sample, refused 1 (1 in_the_future)" in done.stdout
+
+
+def test_a_batch_with_many_names_is_split(monkeypatch):
+    monkeypatch.setattr(import_table, "BODY_BYTES", 2000)
+    numbers = np.arange(100)
+    batch = Batch([b"%050d" % n for n in numbers], Samples.of(numbers, numbers, numbers))
+    bodies = list(import_table._encoded(batch))
+    parts = list(map(Batch.decode, bodies))
+    assert max(map(len, bodies)) <= 2000
+    assert [part.keys[series] for part in parts for series in part.samples.series] == batch.keys
+    assert Samples.join([part.samples for part in parts]).bits.tolist() == numbers.tolist()
+
+
+def test_queries_on_a_real_cluster_agree_with_pandas(rackloop):
+    path = shared("ttu-hpcc/quanah_467nodes_72h_300s.csv.gz")
+    assert "kept as text" in rackloop("import", path, "--time", "time", "--label", "node").stdout
+    frame = pd.read_csv(path, dtype={"job_id": str})
+    first, last = frame.time.min(), frame.time.max()
+
+    def ask(*arguments):
+        return json.loads(rackloop("query", *arguments, "--format", "json").stdout)["data"][
+            "result"
+        ]
+
+    [total] = ask("sum(power_usage)", "--since", first, "--until", last, "--step", "5m")
+    expected = frame.groupby("time").power_usage.sum(min_count=1).dropna()
+    assert {time: float(value) for time, value in total["values"]} == expected.to_dict()
+
+    for function, column, method in [("max", "cpu1_temp", "max"), ("avg", "memory_usage", "mean")]:
+        results = ask(f"{function}_over_time({column}[4d])", "--until", last)
+        found = {each["metric"]["node"]: float(each["value"][1]) for each in results}
+        expected = frame.groupby("node")[column].agg(method).dropna()
+        assert found == pytest.approx(expected.to_dict(), rel=1e-12)
+
+    jobs = frame[frame.node == "q1-10"].job_id.dropna()
+    exported = rackloop("export", 'job_id{node="q1-10"}', "--format", "csv").stdout
+    found = pd.read_csv(io.StringIO(exported), dtype=str).text
+    assert found.tolist() == jobs[jobs != jobs.shift()].tolist()
+
+
+def test_tab_separated_sensors_and_subsecond_times(rackloop):
+    path = shared("cresco6-c6enpls/sensors/20231121_measures.tsv.gz")
+    options = ("--time", "timestamp_measure", "--label", "host=nodename", "--skip", "tempo")
+    idrac = shared("ttu-hpcc/idrac_1node_10min_subsecond.csv.gz")
+    rackloop("import", path, *options)
+    rackloop("import", idrac, "--tag", "host=idrac")
+
+    exported = pd.read_csv(io.StringIO(rackloop("export", "sys_power", "--format", "csv").stdout))
+    frame = pd.read_csv(path, sep="\t").sort_values(["nodename", "timestamp_measure"])
+    assert exported.value.tolist() == frame.sys_power.tolist()
+    selector = '{host="idrac",__name__=~".*TotalCPUPower"}'
+    exported = pd.read_csv(io.StringIO(rackloop("export", selector, "--format", "csv").stdout))
+    assert exported.time.tolist() == pd.read_csv(idrac).timestamp.tolist()
