@@ -29,7 +29,7 @@ def export(
     since: str | None = None,
     until: str | None = None,
     format: Literal["line", "csv"] | None = None,
-    output: Annotated[Path | None, Parameter(alias="-o", allow_leading_hyphen=True)] = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
     url: Url = None,
 ) -> None:
     """Write stored samples out exactly, as line protocol or CSV.

@@ -23,7 +23,7 @@ _NO_TABLE_OPTIONS = TableOptions()
 
 
 def import_(
-    files: Annotated[list[Path], Parameter(name="FILE", allow_leading_hyphen=True)],
+    files: Annotated[list[Path], Parameter(name="FILE")],
     /,
     *,
     format: Literal["line", "csv"] | None = None,
@@ -62,8 +62,7 @@ def import_(
         raise BadInput("the CSV options do not apply to --format line")
     for path in files:
         if path != STDIN and not path.exists():
-            looks_like_option = str(path).startswith("-")
-            raise BadInput(f"{path}: no such {'option' if looks_like_option else 'file'}")
+            raise BadInput(f"{path}: no such file")
 
     complete = True
     with Connection(url) as connection:

@@ -55,7 +55,7 @@ def import_table(
             table.refuse_overwrites()
 
         metrics: set[bytes] = set()
-        with progress(f"sending {source.name}", table.piece_count) as sent:
+        with progress("sending", table.piece_count) as sent:
             for done, piece in enumerate(table.pieces(), 1):
                 for receipt in (
                     *_send_samples(connection, piece),

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -12,6 +12,7 @@ Url = Annotated[
     str | None,
     Parameter(help="The agent's address. Default: RACKLOOP_URL, else http://127.0.0.1:8086."),
 ]
+TableOrJson = Annotated[Literal["table", "json"], Parameter(help="For people or for programs.")]
 
 
 def time_range(since: str | None, until: str | None, now_ns: int) -> tuple[int | None, int | None]:

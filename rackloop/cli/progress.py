@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from rackloop.cli.terminal import printable
 
+_DESCRIPTION_WIDTH = 36
+
 
 @contextmanager
 def progress(
@@ -28,5 +30,7 @@ def progress(
         transient=True,
         redirect_stdout=False,
     ) as bar:
+        if len(description) > _DESCRIPTION_WIDTH:
+            description = "..." + description[-_DESCRIPTION_WIDTH:]
         task = bar.add_task(printable(description), total=total)
         yield lambda done: bar.update(task, completed=done)

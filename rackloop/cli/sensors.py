@@ -1,11 +1,11 @@
 """rackloop sensors."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter, validators
 
-from rackloop.cli.options import Url
+from rackloop.cli.options import TableOrJson, Url
 from rackloop.cli.results import label_cells, label_names, label_titles
 from rackloop.cli.terminal import natural_order, note, print_json, print_table
 from rackloop.cli.why_empty import why_unmatched
@@ -21,7 +21,7 @@ def sensors(
     /,
     *,
     limit: Annotated[int, Parameter(validator=validators.Number(gt=0))] = 1000,
-    format: Literal["table", "json"] = "table",
+    format: TableOrJson = "table",
     url: Url = None,
 ) -> None:
     """List the metrics that exist, or the series of one.
@@ -40,8 +40,6 @@ def sensors(
         A PromQL selector. Its series are listed with their newest value, however old.
     limit
         The most series to list.
-    format
-        For people or for programs.
     """
     with Connection(url) as connection:
         if selector is None:

@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from rich.filesize import decimal as format_bytes
 
-from rackloop.cli.options import Url
+from rackloop.cli.options import TableOrJson, Url
 from rackloop.cli.terminal import print_json, print_table
 from rackloop.client.connection import Connection
 from rackloop.core.clock import SECOND
 from rackloop.core.timetext import format_duration, format_time
 
 
-def status(*, format: Literal["table", "json"] = "table", url: Url = None) -> None:
+def status(*, format: TableOrJson = "table", url: Url = None) -> None:
     """Show what an agent holds and how it is doing.
 
     Examples:
@@ -22,11 +22,6 @@ def status(*, format: Literal["table", "json"] = "table", url: Url = None) -> No
     rackloop status
     rackloop status --url https://monitor.example.org:8086 --format json
     ```
-
-    Parameters
-    ----------
-    format
-        For people or for programs.
     """
     with Connection(url) as connection:
         report = json.loads(connection.request("GET", "/api/rackloop/status"))
