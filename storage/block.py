@@ -11,7 +11,7 @@ from rackloop.core.arrays import Bytes, Ids, Ints
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.samples import Runs
 from rackloop.core.series import FLOAT
-from rackloop.core.words import minus, plus, product, shift_right
+from rackloop.core.words import PADDING, minus, padded, plus, product, shift_right
 from rackloop.storage.envelope import unwrap, wrap
 from rackloop.storage.pieces import Piece, allocate, cut_to_size
 from rackloop.storage.residuals import (
@@ -19,7 +19,10 @@ from rackloop.storage.residuals import (
     add_predictions,
     choose_predictor,
     common_step,
+    count_noise_bits,
+    join_noise,
     scale_decimals,
+    split_noise,
     subtract_predictions,
     unscale_decimals,
 )
@@ -32,13 +35,14 @@ _LONGEST_DESCRIPTION = 1 + 10 * _FIELDS
 # In place of an interval: the run's gaps come next in the stream, or are the last ones there.
 _OWN_GAPS, _SHARED_GAPS = -1, -2
 
-# A form is its predictor plus _PREDICTORS times its scale: one of these, or 2 + decimal places.
+# A form holds the number of noise bits, then the predictor, and at the top the scale.
+_NOISE_BITS, _PREDICTOR_SHIFT, _SCALE_SHIFT = 0x3F, 6, 8
+# Scales. The number of decimal places is added to the last.
 _INTEGERS, _RAW_FLOATS, _DECIMALS = 0, 1, 2
-_PREDICTORS = 3
 
 _GAPS = ChunkConfig(delta_spec=DeltaSpec.no_op(), compression_level=6)
 _RESIDUALS = ChunkConfig(
-    mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op(), compression_level=7
+    mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op(), compression_level=6
 )
 _FLOATS = ChunkConfig(compression_level=4)
 
@@ -49,6 +53,7 @@ class _Block(msgspec.Struct, array_like=True):
     kinds: bytes
     gaps: bytes
     residuals: bytes
+    noise: memoryview
     floats: bytes
 
 
@@ -56,15 +61,18 @@ class _Streams(NamedTuple):
     gaps: Ints
     residuals: Ints
     floats: Ints
+    noise: Bytes
 
 
 def encode_block(series: Ids, runs: Runs) -> bytes:
     """No run may be empty."""
     size = len(runs.times)
     room = np.empty((4, size), np.int64)
-    streams = _Streams(room[0], room[1], room[2])
+    streams = _Streams(room[0], room[1], room[2], np.empty(8 * size + PADDING, np.uint8))
     descriptions = np.zeros((len(series), _FIELDS), np.int64)
-    gaps, residuals, floats, magnitude = _describe(series, runs, room[3], descriptions, streams)
+    gaps, residuals, floats, noise, magnitude = _describe(
+        series, runs, room[3], descriptions, streams
+    )
     packed = np.empty(len(series) * _LONGEST_DESCRIPTION, np.uint8)
     narrow = np.int16 if magnitude < 2**15 else np.int32 if magnitude < 2**31 else np.int64
     block = _Block(
@@ -73,6 +81,7 @@ def encode_block(series: Ids, runs: Runs) -> bytes:
         lz4.block.compress(runs.kinds),
         _compress(streams.gaps[:gaps], _GAPS),
         _compress(streams.residuals[:residuals].astype(narrow, copy=False), _RESIDUALS),
+        streams.noise.data[: (noise + 7) // 8],
         _compress(streams.floats[:floats].view(np.float64), _FLOATS),
     )
     return wrap(block)
@@ -92,14 +101,15 @@ def decode_block(
     runs = allocate(np.array([descriptions[chosen, _COUNT].sum()]))
     runs = runs._replace(offsets=np.zeros(len(chosen) + 1, np.int64))
     if len(chosen):
-        streams = _Streams(*map(_decompress, (block.gaps, block.residuals, block.floats)))
+        gaps, residuals, floats = map(_decompress, (block.gaps, block.residuals, block.floats))
+        streams = _Streams(gaps, residuals, floats, padded(block.noise))
         kinds = np.frombuffer(lz4.block.decompress(block.kinds), np.uint8)
         _restore(descriptions, streams, kinds, chosen, start_ns, end_ns, runs)
     return Piece(rows[nearest[chosen]], cut_to_size(runs))
 
 
 def _compress(numbers: np.ndarray, config: ChunkConfig) -> bytes:
-    return standalone.simple_compress(numbers, config) if len(numbers) else b""  # type: ignore[no-any-return]
+    return standalone.simple_compress(numbers, config) if len(numbers) else b""
 
 
 def _decompress(data: bytes) -> Ints:
@@ -128,7 +138,7 @@ def _describe_values(bits: Ints, is_float: bool, values: Ints, into: Ints, resid
     places = scale_decimals(bits, values) if is_float else NOT_DECIMAL
     source = bits if places == NOT_DECIMAL else values
     scale = _INTEGERS if places == NOT_DECIMAL else _DECIMALS + places
-    first, step, predictor = source[0], common_step(source), 0
+    first, step, predictor, noise_bits = source[0], common_step(source), 0, 0
     into[_FIRST], into[_STEP] = first, step
     if step and is_float and places == NOT_DECIMAL:
         scale, into[_FIRST], into[_STEP] = _RAW_FLOATS, 0, 0
@@ -139,15 +149,16 @@ def _describe_values(bits: Ints, is_float: bool, values: Ints, into: Ints, resid
             values[row] //= step
         predictor, into[_CONSTANT] = choose_predictor(values)
         subtract_predictions(values, predictor, into[_CONSTANT], residuals)
-    into[_FORM] = scale * _PREDICTORS + predictor
+        noise_bits = count_noise_bits(residuals[: len(values) - 1])
+    into[_FORM] = scale << _SCALE_SHIFT | predictor << _PREDICTOR_SHIFT | noise_bits
 
 
 @kernel
 def _describe(
     series: Ids, runs: Runs, scratch: Ints, descriptions: Ints, streams: _Streams
-) -> tuple[int, int, int, int]:
-    """Returns the length of each stream, and a bound on the size of the residuals."""
-    gaps = last_gaps = residuals = floats = 0
+) -> tuple[int, int, int, int, int]:
+    """Returns the length of each stream (bits for the noise), and a bound on the residuals."""
+    gaps = last_gaps = residuals = floats = noise = 0
     for run in range(len(series)):
         start, end = runs.offsets[run], runs.offsets[run + 1]
         description, bits = descriptions[run], runs.bits[start:end]
@@ -160,17 +171,21 @@ def _describe(
             last_gaps, gaps = gaps, gaps + len(bits) - 1
         is_float, values = runs.kinds[start] == FLOAT, scratch[: len(bits)]
         _describe_values(bits, is_float, values, description, streams.residuals[residuals:])
-        if description[_FORM] == _RAW_FLOATS * _PREDICTORS:
+        if description[_FORM] >> _SCALE_SHIFT == _RAW_FLOATS:
             raw = streams.floats[floats:]
             for row in range(len(bits)):
                 raw[row] = bits[row]
             floats += len(bits)
         elif description[_STEP]:
-            residuals += len(bits) - 1
+            own = streams.residuals[residuals : residuals + len(bits) - 1]
+            noise_bits = description[_FORM] & _NOISE_BITS
+            if noise_bits:
+                split_noise(own, noise_bits, streams.noise, noise)
+            residuals, noise = residuals + len(own), noise + len(own) * noise_bits
     magnitude = 0
     for row in range(residuals):
         magnitude |= streams.residuals[row] ^ (streams.residuals[row] >> 63)
-    return gaps, residuals, floats, magnitude
+    return gaps, residuals, floats, noise, magnitude
 
 
 @inlined
@@ -188,7 +203,10 @@ def _restore_times(description: Ints, gaps: Ints, times: Ints) -> None:
 
 @inlined
 def _restore_values(description: Ints, residuals: Ints, floats: Ints, bits: Ints) -> None:
-    scale, predictor = divmod(description[_FORM], _PREDICTORS)
+    scale, predictor = (
+        description[_FORM] >> _SCALE_SHIFT,
+        description[_FORM] >> _PREDICTOR_SHIFT & 3,
+    )
     first, step = description[_FIRST], description[_STEP]
     if scale == _RAW_FLOATS:
         for row in range(len(bits)):
@@ -224,12 +242,16 @@ def _restore(
     descriptions: Ints, streams: _Streams, kinds: Bytes, chosen: Ints,
     start_ns: int, end_ns: int, runs: Runs,
 ) -> None:  # fmt: skip
-    gaps = last_gaps = residuals = floats = start = done = 0
+    gaps = last_gaps = residuals = floats = noise = start = done = 0
     for run in range(chosen[-1] + 1):
         description, count = descriptions[run], descriptions[run, _COUNT]
         if description[_INTERVAL] == _OWN_GAPS:
             last_gaps, gaps = gaps, gaps + count - 1
+        noise_bits = description[_FORM] & _NOISE_BITS
         if run == chosen[done]:
+            if noise_bits:
+                own = streams.residuals[residuals : residuals + count - 1]
+                join_noise(own, noise_bits, streams.noise, noise)
             size = runs.offsets[done]
             _restore_times(description, streams.gaps[last_gaps:], runs.times[size : size + count])
             bits = runs.bits[size : size + count]
@@ -239,10 +261,10 @@ def _restore(
             done += 1
             kept = _keep_range(runs, size, kinds[start : start + count], start_ns, end_ns)
             runs.offsets[done] = size + kept
-        if description[_FORM] == _RAW_FLOATS * _PREDICTORS:
+        if description[_FORM] >> _SCALE_SHIFT == _RAW_FLOATS:
             floats += count
         elif description[_STEP]:
-            residuals += count - 1
+            residuals, noise = residuals + count - 1, noise + (count - 1) * noise_bits
         start += count
 
 

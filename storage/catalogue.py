@@ -165,4 +165,4 @@ def _encode(keys: Keys) -> bytes:
         np.diff(keys.offsets).astype("<u2"),
         keys.splits.astype("<u2"),
     )
-    return wrap(_Chunk(*(zlib.compress(column.data, 3) for column in columns)))
+    return wrap(_Chunk(*(zlib.compress(column.data, 6) for column in columns)))

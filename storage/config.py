@@ -25,5 +25,5 @@ class StoreConfig(Section, frozen=True):
             raise ValueError("retention must be at least 1h (m means minutes; 30 days is 30d)")
         if not 0 < self.max_series < 2**30:
             raise ValueError(f"max_series must be from 1 to {2**30 - 1}")
-        if not 1000 <= self.head_samples <= 2**30:
-            raise ValueError(f"head_samples must be from 1000 to {2**30}")
+        if self.head_samples < 1000:
+            raise ValueError("head_samples must be at least 1000")

@@ -5,7 +5,7 @@ import zlib
 import msgspec
 import numpy as np
 
-from rackloop.core.arrays import Ids, Ints
+from rackloop.core.arrays import Ids, Ints, Mask
 
 PAGE_ENTRIES = 1024
 
@@ -53,5 +53,5 @@ def as_ranges(series: Ids) -> Ints:
     return np.flatnonzero(np.diff(present, prepend=0))
 
 
-def in_ranges(edges: Ints, series: Ids) -> np.ndarray:
-    return np.searchsorted(edges, series, "right") % 2 == 1
+def in_ranges(edges: Ints, series: Ids) -> Mask:
+    return (np.searchsorted(edges, series, "right") % 2).astype(np.bool_)

@@ -1,7 +1,8 @@
 """Everything stored is MessagePack behind a CRC-32."""
 
 import functools
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 from isal import isal_zlib
@@ -12,7 +13,7 @@ T = TypeVar("T")
 
 _CHECKSUM_BYTES = 4
 _encoder = msgspec.msgpack.Encoder()
-_decoder = functools.cache(msgspec.msgpack.Decoder)
+_decoder: Callable[[Any], msgspec.msgpack.Decoder[Any]] = functools.cache(msgspec.msgpack.Decoder)
 
 
 def wrap(content: object) -> bytes:

@@ -6,26 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackloop.core.arrays import Bytes, Ids, Ints, grown, offsets_of
+from rackloop.core.arrays import Ids, Ints, grown, offsets_of
 from rackloop.core.clock import EARLIEST, LATEST
-from rackloop.core.jit import kernel
+from rackloop.core.jit import inlined, kernel
 from rackloop.core.samples import Event, Runs, Samples
+from rackloop.core.words import prefetch
 from rackloop.storage.pieces import Piece, allocate, cut_to_size
 
-PAGE = 16
+PAGE = 8
+SAMPLE_BYTES = 12
+MOST_SAMPLES = 2**28  # leaves a mark room for the last batch and for the kind
 
 # Columns of `chains`, and elements of `totals`.
 _COUNT, _FIRST_PAGE, _LAST_PAGE = 0, 1, 2
-_PAGES, _OLDEST, _NEWEST, _SERIES = 0, 1, 2, 3
+_PAGES, _TIMES, _OLDEST, _NEWEST, _SERIES = range(5)
 
-_SLOT_BYTES = 17
+_KIND_BITS = 2
 _EVENT_BYTES = 200  # beside its text
+_RUNS_AHEAD = 4
 
 
 class _Pages(NamedTuple):
-    slots: Ints  # a time and a value a row, so that appending touches one cache line
-    kinds: Bytes
-    following: Ids  # the next page of the same series
+    bits: Ints
+    marks: Ids  # a sample's kind, and above it where in `times` its time is
+    following: Ids  # for each page, the next of the same series
+    times: Ints  # one for all consecutive samples that have it, as most do
 
 
 class Head:
@@ -35,13 +40,14 @@ class Head:
         """Memory for `slots` is reserved, and taken from the system only as it is filled."""
         pages = slots // PAGE + 1
         self._pages = _Pages(
-            np.empty((pages * PAGE, 2), np.int64),
-            np.empty(pages * PAGE, np.uint8),
+            np.empty(pages * PAGE, np.int64),
+            np.empty(pages * PAGE, np.int32),
             np.empty(pages, np.int32),
+            np.empty(pages * PAGE, np.int64),
         )
         self._chains = np.zeros((0, 3), np.int32)
-        self._totals = np.array([0, LATEST, EARLIEST, 0])
-        self._event_slots = 0
+        self._totals = np.array([0, 0, LATEST, EARLIEST, 0])
+        self._event_bytes = 0
         self._lock = threading.Lock()
         self.started_ns = started_ns
         self.samples = 0
@@ -49,7 +55,9 @@ class Head:
 
     @property
     def slots_used(self) -> int:
-        return int(self._totals[_PAGES]) * PAGE + self._event_slots
+        """The memory in use, as a number of samples."""
+        pages, times = self._totals[[_PAGES, _TIMES]].tolist()
+        return int(pages * PAGE + (8 * times + self._event_bytes) // SAMPLE_BYTES)
 
     @property
     def series_count(self) -> int:
@@ -65,13 +73,12 @@ class Head:
             self._chains = grown(self._chains, series_count)
             row = _append(samples, 0, self._chains, self._pages, self._totals)
             while row < samples.size:
-                self._pages = _Pages(*(grown(each, len(each) + 1) for each in self._pages))
+                self._pages = _Pages._make(grown(each, len(each) + 1) for each in self._pages)
                 row = _append(samples, row, self._chains, self._pages, self._totals)
             self.samples += samples.size
             if events:
                 self.events += events
-                size = sum(len(event.text) + _EVENT_BYTES for event in events)
-                self._event_slots += size // _SLOT_BYTES
+                self._event_bytes += sum(len(event.text) + _EVENT_BYTES for event in events)
                 times = [event.time_ns for event in events]
                 self._totals[_OLDEST] = min(self.span[0], *times)
                 self._totals[_NEWEST] = max(self.span[1], *times)
@@ -86,25 +93,31 @@ class Head:
     def _chains_of(self, series: Ids) -> Ids:
         with self._lock:
             self._chains = grown(self._chains, int(series.max(initial=0)) + 1)
-            return self._chains[series]
+            return self._chains.take(series, axis=0)
 
     def read(self, series: Ids, start_ns: int, end_ns: int) -> Piece:
         chains = self._chains_of(series)
         runs = allocate(offsets_of(chains[:, _COUNT]))
+        room = len(runs.times)
         _gather(chains, self._pages, start_ns, end_ns, runs)
         runs = cut_to_size(runs)
-        if 2 * len(runs.times) < chains[:, _COUNT].sum():
-            runs = Runs(*(column.copy() for column in runs))  # frees the unused room
+        if 2 * len(runs.times) < room:
+            runs = Runs._make(column.copy() for column in runs)  # frees the unused room
         return Piece(np.arange(len(series)), runs)
 
 
 @kernel
 def _append(samples: Samples, first: int, chains: Ids, pages: _Pages, totals: Ints) -> int:
     """Returns the row at which the pages ran out, or the end."""
-    used, oldest, newest = totals[_PAGES], totals[_OLDEST], totals[_NEWEST]
-    row = first
+    used, times, row = totals[_PAGES], totals[_TIMES], first
     while row < len(samples.times) and used < len(pages.following):
         series, time = samples.series[row], samples.times[row]
+        if times == 0 or time != pages.times[times - 1]:
+            pages.times[times], times = time, times + 1
+            totals[_OLDEST], totals[_NEWEST] = (
+                min(totals[_OLDEST], time),
+                max(totals[_NEWEST], time),
+            )
         count = chains[series, _COUNT]
         if count % PAGE == 0:
             if count:
@@ -112,28 +125,38 @@ def _append(samples: Samples, first: int, chains: Ids, pages: _Pages, totals: In
             else:
                 chains[series, _FIRST_PAGE] = used
                 totals[_SERIES] += 1
-            chains[series, _LAST_PAGE] = used
-            used += 1
+            chains[series, _LAST_PAGE], used = used, used + 1
         slot = chains[series, _LAST_PAGE] * PAGE + count % PAGE
-        pages.slots[slot, 0], pages.slots[slot, 1] = time, samples.bits[row]
-        pages.kinds[slot] = samples.kinds[row]
+        pages.bits[slot] = samples.bits[row]
+        pages.marks[slot] = (times - 1) << _KIND_BITS | samples.kinds[row]
         chains[series, _COUNT] = count + 1
-        oldest, newest = min(oldest, time), max(newest, time)
         row += 1
-    totals[_PAGES], totals[_OLDEST], totals[_NEWEST] = used, oldest, newest
+    totals[_PAGES], totals[_TIMES] = used, times
     return row
+
+
+@inlined
+def _prefetch_chain(chain: Ids, pages: _Pages) -> None:
+    page = chain[_FIRST_PAGE]
+    for _ in range(0, chain[_COUNT], PAGE):
+        prefetch(pages.bits, page * PAGE)
+        prefetch(pages.bits, page * PAGE + PAGE - 1)
+        prefetch(pages.marks, page * PAGE)
+        page = pages.following[page]
 
 
 @kernel
 def _gather(chains: Ids, pages: _Pages, start_ns: int, end_ns: int, runs: Runs) -> None:
     size = 0
     for run in range(len(chains)):
+        if run + _RUNS_AHEAD < len(chains):
+            _prefetch_chain(chains[run + _RUNS_AHEAD], pages)
         page = chains[run, _FIRST_PAGE]
         for remaining in range(chains[run, _COUNT], 0, -PAGE):
             for slot in range(page * PAGE, page * PAGE + min(remaining, PAGE)):
-                time = pages.slots[slot, 0]
-                runs.times[size], runs.bits[size] = time, pages.slots[slot, 1]
-                runs.kinds[size] = pages.kinds[slot]
+                time = pages.times[pages.marks[slot] >> _KIND_BITS]
+                runs.times[size], runs.bits[size] = time, pages.bits[slot]
+                runs.kinds[size] = pages.marks[slot] & ((1 << _KIND_BITS) - 1)
                 size += start_ns <= time <= end_ns
             page = pages.following[page]
         runs.offsets[run + 1] = size

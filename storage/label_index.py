@@ -125,7 +125,7 @@ def _find(
     for row in range(len(found)):
         start, end = keys.offsets[row], keys.offsets[row + 1]
         count = _tokenise(index.words, keys.text, start, end, create, spelt)
-        next_series = index.series.count[0]
+        next_series = index.series.used[0]
         found[row] = intern(index.series, 0, spelling, 0, count * _TOKEN_BYTES, create)
         if found[row] == next_series:
             for entry in _entries(index, next_series):

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import re2
 
 from rackloop.core.arrays import Ids, Ints
-from rackloop.core.errors import BadInput
 from rackloop.core.interner import ABSENT
 from rackloop.core.labels import Matcher
 from rackloop.storage.label_index import COUNT, LABEL_NAMES, LabelIndex
+from rackloop.storage.promql.patterns import compile_pattern
 
 # What Grafana sends for a variable with several values: a|b, maybe escaped and in brackets.
 _LITERALS = r"(?:[\w\-/:,= |]|\\[.\-/])*"
@@ -52,7 +51,7 @@ def select(index: LabelIndex, matchers: Sequence[Matcher]) -> Ids:
 def _passing(index: LabelIndex, condition: _Condition, series: Ids) -> Ids:
     passes = np.full(index.words.size, condition.excludes)
     passes[condition.values] = not condition.excludes
-    return series[passes[index.column(condition.label, series)]]
+    return series.compress(passes[index.column(condition.label, series)])
 
 
 def _literals(matcher: Matcher) -> list[str] | None:
@@ -86,11 +85,5 @@ def _condition(index: LabelIndex, matcher: Matcher, among: Ids | None) -> _Condi
 
 @functools.lru_cache(maxsize=256)
 def _pattern(pattern: str) -> Callable[[str], bool]:
-    """RE2, as in Prometheus: no pattern can take more than linear time."""
-    options = re2.Options()
-    options.dot_nl, options.log_errors, options.never_capture = True, False, True
-    try:
-        fullmatch = re2.compile(pattern.encode(), options).fullmatch
-    except re2.error as error:
-        raise BadInput(f"bad regular expression {pattern!r}: {error}") from None
-    return functools.lru_cache(maxsize=1 << 14)(lambda text: bool(fullmatch(text.encode())))
+    fullmatch = compile_pattern(pattern).fullmatch
+    return functools.lru_cache(maxsize=1 << 14)(lambda text: bool(fullmatch(text)))

@@ -1,14 +1,25 @@
 """One series' values as small integers that many series can share a compressor for.
 
 Decimals become integers, a common step is divided out, and each value is replaced by its
-distance from a prediction. All arithmetic wraps around, so any 64 bits come back exactly.
+distance from a prediction. Low bits that are only noise are set aside, which leaves residuals of
+like size in every series. All arithmetic wraps around, so any 64 bits come back exactly.
 """
 
 import numpy as np
 
-from rackloop.core.arrays import Ints
+from rackloop.core.arrays import Bytes, Ints
 from rackloop.core.jit import inlined
-from rackloop.core.words import bits_of, float_of, leading_zeros, minus, plus, product
+from rackloop.core.words import (
+    bits_of,
+    float_of,
+    leading_zeros,
+    load_word,
+    minus,
+    plus,
+    product,
+    shift_right,
+    store_word,
+)
 
 NOT_DECIMAL = -1
 
@@ -18,6 +29,7 @@ LEVEL, SLOPE, CURVE = 0, 1, 2
 _TENS = np.array([float(10**places) for places in range(13)])
 _LARGEST_SCALED = 2.0**50
 _TRIAL_VALUES = 64
+MOST_NOISE_BITS = 56
 
 
 @inlined
@@ -117,6 +129,39 @@ def subtract_predictions(values: Ints, predictor: int, constant: int, residuals:
         for row in range(len(later)):
             change = minus(later[row], values[row])
             residuals[row], constant = minus(change, constant), change
+
+
+@inlined
+def count_noise_bits(residuals: Ints) -> int:
+    """The most low bits to which no more than a fifth of the residuals are confined."""
+    trial = residuals[:_TRIAL_VALUES]
+    bits = 0
+    for step in (32, 16, 8, 4, 2, 1):
+        confined = 0
+        for row in range(len(trial)):
+            confined += _cost(trial[row]) <= bits + step
+        bits += step if 5 * confined <= len(trial) else 0
+    return min(bits, MOST_NOISE_BITS)
+
+
+@inlined
+def split_noise(residuals: Ints, bits: int, noise: Bytes, position: int) -> None:
+    """Move the low bits of each residual to `noise`, from bit `position` on."""
+    byte, filled = position >> 3, position & 7
+    word = noise[byte] & ((1 << filled) - 1)
+    for row in range(len(residuals)):
+        word |= (residuals[row] & ((1 << bits) - 1)) << filled
+        residuals[row] >>= bits
+        store_word(noise, byte, word)
+        filled += bits
+        word, byte, filled = shift_right(word, filled & ~7), byte + (filled >> 3), filled & 7
+
+
+@inlined
+def join_noise(residuals: Ints, bits: int, noise: Bytes, position: int) -> None:
+    for row in range(len(residuals)):
+        low = load_word(noise, position >> 3) >> (position & 7) & ((1 << bits) - 1)
+        residuals[row], position = residuals[row] << bits | low, position + bits
 
 
 @inlined

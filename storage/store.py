@@ -3,17 +3,15 @@
 import logging
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self, TypeVar
-
-import numpy as np
 
 from rackloop.core.arrays import Ids, Mask
 from rackloop.core.batch import Batch
 from rackloop.core.clock import EARLIEST, HOUR, LATEST, Clock, system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Damaged, Unavailable
-from rackloop.core.keys import Keys
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.storage.admission import admit_batch
@@ -23,10 +21,9 @@ from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.chore import Chore
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.events import Repeats
-from rackloop.storage.head import PAGE, Head
+from rackloop.storage.head import MOST_SAMPLES, Head
 from rackloop.storage.journal import decode_record, encode_records
 from rackloop.storage.keeper import Keeper
-from rackloop.storage.label_index import LabelIndex
 from rackloop.storage.manifest import Manifest, read_manifest
 from rackloop.storage.part_reader import PartReader
 from rackloop.storage.view import View
@@ -38,7 +35,7 @@ T = TypeVar("T")
 _JOURNAL = 0
 _HEAD_AGE_NS = HOUR
 _HEAD_RECORDS = 100_000  # with the age, this bounds the replay after a crash
-_PAGES_A_SERIES = 3  # the least that a head holds, or a large fleet would make tiny runs
+_SAMPLES_A_SERIES = 64  # the least that a head holds, or a large fleet would make tiny runs
 _WAIT_FOR_SEAL_S = 5.0
 
 
@@ -101,11 +98,6 @@ class Store:
             log.warning("the last samples stay in the journal, unsealed: %s", error)
         finally:
             self._backend.close()
-
-    def warm_up(self) -> None:
-        """Compile or load the kernels of writing, so that the first request need not."""
-        LabelIndex.empty().find(Keys.of([]).take(np.zeros(0, np.int64)))
-        Head(1, 0).append(Samples.empty(), [], 1)
 
     @property
     def oldest_ns(self) -> int:
@@ -205,21 +197,24 @@ class Store:
         if self._head_is_full() and not self._frozen:
             self._freeze()
 
+    def _budget(self, series_count: int) -> int:
+        return min(max(self.config.head_samples, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
+
     def _head_is_full(self) -> bool:
-        budget = max(self.config.head_samples, _PAGES_A_SERIES * PAGE * self._head.series_count)
+        budget = self._budget(self._head.series_count)
         return self._head.slots_used >= budget or self._sequence - self._head_start >= _HEAD_RECORDS
 
     def _wait_for_room(self) -> None:
         if self._head_is_full():
+            deadline = time.monotonic() + _WAIT_FOR_SEAL_S
             with self._state:
-                timeout_s = 0 if self._sealer.failure else _WAIT_FOR_SEAL_S
-                if not self._state.wait_for(lambda: not self._frozen, timeout_s):
-                    raise Unavailable(self._sealer.failure or "sealing is behind the writers")
+                while not self._state.wait_for(lambda: not self._frozen, 0.01):
+                    if self._sealer.failure or time.monotonic() > deadline:
+                        raise Unavailable(self._sealer.failure or "sealing is behind the writers")
             self._freeze()
 
     def _start_head(self, series_count: int) -> None:
-        slots = max(self.config.head_samples, _PAGES_A_SERIES * PAGE * series_count)
-        self._head = Head(2 * slots, self._clock())
+        self._head = Head(2 * self._budget(series_count), self._clock())
         self._head_start = self._sequence
 
     def _freeze(self) -> None:

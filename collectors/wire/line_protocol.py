@@ -104,7 +104,7 @@ class LineParser:
             is_text = samples.kinds == scanner.TEXT
             return Parsed(samples.take(~is_text), receipt, _events(body, samples.take(is_text)))
         if room is self._samples:
-            samples = Samples(*(column.copy() for column in samples))
+            samples = Samples._make(column.copy() for column in samples)
         return Parsed(samples, receipt)
 
     def _rules(self, options: LineOptions, now_ns: int, oldest_ns: int) -> scanner.Rules:
@@ -124,7 +124,7 @@ class LineParser:
 
     def _forget(self) -> None:
         self._table = Interner.empty()
-        self._table.count[0] = 1
+        self._table.used[0] = 1
         self._links = np.zeros((len(self._table.scopes), 3), np.int32)
         self._scopes: dict[tuple[str, str], int] = {}
         self._resolved = 0

@@ -1,6 +1,6 @@
 """Kernels that read decimal numbers from padded text, with floats rounded correctly."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba.core import types
@@ -30,9 +30,7 @@ _TENS = 10 ** np.arange(9, dtype=np.int64)
 _EXACT_TENS = np.array([float(10**power) for power in range(23)])
 _LOWEST_POWER, _HIGHEST_POWER = -342, 308
 
-_strtod: Callable[[int, int], float] = types.ExternalFunction(
-    "strtod", types.float64(types.uintp, types.uintp)
-)
+_strtod: Any = types.ExternalFunction("strtod", types.float64(types.uintp, types.uintp))
 
 
 def _leading_word(power: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The entry point: lists the commands, loads only the one that runs, and reports its failure."""
 
+import gc
 import keyword
 import logging
 import os
@@ -55,6 +56,9 @@ def build_app(arguments: list[str]) -> App:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of the time of imports
+    # Nothing here multiplies matrices, and idle BLAS threads spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         try:

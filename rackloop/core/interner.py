@@ -17,7 +17,7 @@ _MIXER = 0x2545F4914F6CDD1D
 
 
 class Interner(NamedTuple):
-    count: Ints  # one element, so that kernels can change it
+    used: Ints  # the number of tokens, in an array, so that kernels can change it
     buckets: Ids  # a token plus one, or 0
     scopes: Ids
     offsets: Ints  # token t is text[offsets[t] : offsets[t + 1]]
@@ -35,7 +35,7 @@ class Interner(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(self.count[0])
+        return int(self.used[0])
 
     @property
     def text_size(self) -> int:
@@ -103,7 +103,7 @@ def intern(table: Interner, scope: int, text: Bytes, start: int, end: int, creat
     bucket = _bucket(table, scope, text, start, end)
     if table.buckets[bucket] or not create:
         return table.buckets[bucket] - 1  # type: ignore[no-any-return]
-    token: int = table.count[0]
+    token: int = table.used[0]
     own = table.offsets[token]
     if token == len(table.scopes) or own + end - start + PADDING > len(table.text):
         return ABSENT
@@ -112,12 +112,12 @@ def intern(table: Interner, scope: int, text: Bytes, start: int, end: int, creat
     table.offsets[token + 1] = own + end - start
     table.scopes[token] = scope
     table.buckets[bucket] = token + 1
-    table.count[0] = token + 1
+    table.used[0] = token + 1
     return token
 
 
 @kernel
 def _fill_buckets(table: Interner) -> None:
-    for token in range(table.count[0]):
+    for token in range(table.used[0]):
         start, end = table.offsets[token], table.offsets[token + 1]
         table.buckets[_bucket(table, table.scopes[token], table.text, start, end)] = token + 1

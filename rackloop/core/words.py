@@ -58,6 +58,18 @@ def _store_word(_: Any, text: Any, position: Any, word: Any) -> Any:
     return types.void(text, types.int64, types.int64), generate
 
 
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        for_reading, keep_close, of_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, keep_close, of_data])
+
+    return types.void(array, types.int64), generate
+
+
 def _high_product(_: Any, left: Any, right: Any) -> Any:
     def generate(builder: Any, *words: Any) -> Any:
         product = builder.mul(*(builder.zext(word, _DOUBLE_WORD) for word in words))
@@ -106,6 +118,9 @@ def _float_of(_: Any, bits: Any) -> Any:
 # Eight bytes at any position, the first in the low bits.
 load_word: Callable[[Bytes, int], int] = intrinsic(_load_word)
 store_word: Callable[[Bytes, int, int], None] = intrinsic(_store_word)
+
+# Start to bring an element into the processor's cache.
+prefetch: Callable[[np.ndarray, int], None] = intrinsic(_prefetch)
 
 # These wrap around. With numba's own operators, overflow is undefined.
 plus: Callable[[int, int], int] = intrinsic(_plus)

@@ -27,6 +27,7 @@ from rackloop.server.status import Status
 from rackloop.server.tokens import owner_secret
 from rackloop.server.tuning import tune_process
 from rackloop.server.uploads import Uploads
+from rackloop.storage import warm_up
 from rackloop.storage.promql import engine
 from rackloop.storage.store import Store
 
@@ -70,7 +71,7 @@ class _Agent:
         self.counters = Counters()
         with greeting.noting_compilation() as notice:
             self.store = parts.enter_context(Store.open(settings.store, self.counters, clock))
-            self.store.warm_up()
+            warm_up.writing()
             self.ingest = Ingest(self.store, self.counters, clock)
             parts.callback(self.ingest.close)
             self.ingest.warm_up()
@@ -106,6 +107,7 @@ class _Agent:
                 announcement = greeting.announce_first_reading(self.store, self.url, self.clock)
                 running.callback(asyncio.create_task(announcement).cancel)
             if self.preload_queries:
+                self.queries.submit(warm_up.reading)
                 self.queries.submit(engine.warm_up)
             await stop.wait()
 

@@ -1,0 +1,35 @@
+"""Compiling the store's kernels, or loading them from the cache, before anyone waits for one."""
+
+import numpy as np
+
+from rackloop.core.keys import Keys
+from rackloop.core.samples import Samples
+from rackloop.storage.block import decode_block, encode_block
+from rackloop.storage.head import Head
+from rackloop.storage.journal import decode_record, encode_records
+from rackloop.storage.label_index import LabelIndex
+from rackloop.storage.pieces import merge
+
+_SERIES = np.zeros(1, np.int32)
+_ROWS = np.zeros(1, np.int64)
+_SAMPLES = Samples.of(_SERIES, _ROWS, _ROWS)
+
+
+def writing() -> None:
+    keys = Keys.of([b"warm"]).take(_ROWS)
+    keys.faults()
+    LabelIndex.empty().with_room(keys).find(keys)
+    Head(1, 0).append(_SAMPLES, [], 1)
+    encode_records(_SAMPLES, [])
+
+
+def reading() -> None:
+    """Sealing too, which reads the head."""
+    index = LabelIndex.empty()
+    index.series_with(_ROWS[:0])
+    index.column(0, _SERIES[:0])
+    index.labels_of(_SERIES[:0])
+    head = Head(1, 0)
+    head.append(*decode_record(encode_records(_SAMPLES, [])[0], ""), 1)
+    runs = merge([head.read(_SERIES, 0, 0)] * 2, 1)
+    decode_block(encode_block(_SERIES, runs), "", _SERIES, _ROWS, 0, 0)

@@ -1,0 +1,57 @@
+import pytest
+
+from rackloop.core.counters import Counters
+from rackloop.storage.backends.sqlite import SqliteBackend
+from rackloop.storage.config import StoreConfig
+from rackloop.storage.store import Store
+from tests.storage.naive import NOW
+
+
+class Site:
+    """One place to store in, which stores can be opened on one after another."""
+
+    def __init__(self, connect):
+        self.connect = connect
+        self.now_ns = NOW
+        self.counters = Counters()
+        self.store = self.backend = None
+
+    def open(self, wrap=lambda backend: backend, **settings):
+        """Close the store, if one is open, and open another."""
+        self.close()
+        self.backend = self.connect()
+        config = StoreConfig(**settings)
+        self.store = Store(wrap(self.backend), config, self.counters, lambda: self.now_ns)
+        return self.store
+
+    def crash(self):
+        """Leave the store without its last seal."""
+        self.store.seal = lambda: None
+        self.close()
+
+    def close(self):
+        store, self.store = self.store, None
+        if store:
+            store.close()
+
+    def count(self, name):
+        return self.counters.totals().get(name.encode(), 0)
+
+
+@pytest.fixture
+def connect(tmp_path):
+    return lambda: SqliteBackend(tmp_path / "data")
+
+
+@pytest.fixture
+def backend(connect):
+    backend = connect()
+    yield backend
+    backend.close()
+
+
+@pytest.fixture
+def site(connect):
+    site = Site(connect)
+    yield site
+    site.close()

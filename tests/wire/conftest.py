@@ -1,0 +1,1 @@
+from tests.wire.parsing import new_parsing, parse  # noqa: F401
