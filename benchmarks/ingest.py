@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import uvloop
+
 from benchmarks.loads import LOADS, fleet
 from benchmarks.servers import InfluxDB, Rackloop, VictoriaMetrics
 

@@ -18,7 +18,7 @@ class StoreConfig(Section, frozen=True):
     data: Path = msgspec.field(default_factory=default_data_folder)
     retention: Duration | None = None  # nothing expires without one
     max_series: int = limits.SERIES
-    head_samples: int = 1 << 23  # unsealed samples in memory; a large fleet gets more by itself
+    head_samples: int = 12_000_000  # unsealed samples in memory; a large fleet gets more by itself
 
     def __post_init__(self) -> None:
         if self.retention is not None and self.retention < HOUR:

@@ -19,7 +19,7 @@ MOST_SAMPLES = 2**28  # leaves a mark room for the last batch and for the kind
 
 # Columns of `chains`, and elements of `totals`.
 _COUNT, _FIRST_PAGE, _LAST_PAGE = 0, 1, 2
-_PAGES, _TIMES, _OLDEST, _NEWEST, _SERIES = range(5)
+_PAGES, _TIMES, _OLDEST, _NEWEST = range(4)
 
 _KIND_BITS = 2
 _EVENT_BYTES = 200  # beside its text
@@ -46,7 +46,7 @@ class Head:
             np.empty(pages * PAGE, np.int64),
         )
         self._chains = np.zeros((0, 3), np.int32)
-        self._totals = np.array([0, 0, LATEST, EARLIEST, 0])
+        self._totals = np.array([0, 0, LATEST, EARLIEST])
         self._event_bytes = 0
         self._lock = threading.Lock()
         self.started_ns = started_ns
@@ -56,12 +56,14 @@ class Head:
     @property
     def slots_used(self) -> int:
         """The memory in use, as a number of samples."""
-        pages, times = self._totals[[_PAGES, _TIMES]].tolist()
+        pages, times, *_ = self._totals.tolist()
         return int(pages * PAGE + (8 * times + self._event_bytes) // SAMPLE_BYTES)
 
-    @property
-    def series_count(self) -> int:
-        return int(self._totals[_SERIES])
+    def live_series(self) -> int:
+        """How many series are still being written: those with one of the newest pages."""
+        with self._lock:
+            newest = self._chains[:, _LAST_PAGE] > self._totals[_PAGES] * 3 // 4
+        return int(np.count_nonzero(newest))
 
     @property
     def span(self) -> tuple[int, int]:
@@ -124,7 +126,6 @@ def _append(samples: Samples, first: int, chains: Ids, pages: _Pages, totals: In
                 pages.following[chains[series, _LAST_PAGE]] = used
             else:
                 chains[series, _FIRST_PAGE] = used
-                totals[_SERIES] += 1
             chains[series, _LAST_PAGE], used = used, used + 1
         slot = chains[series, _LAST_PAGE] * PAGE + count % PAGE
         pages.bits[slot] = samples.bits[row]

@@ -70,7 +70,7 @@ class Keeper:
             return replace(now, parts=tuple(p for p in now.parts if p.newest_ns >= oldest_ns))
 
         manifest = self._change(expire)
-        self._sweep()
+        self.sweep()
         while groups := [
             group
             for group in due_merges(manifest.parts, self._clock())
@@ -97,7 +97,7 @@ class Keeper:
 
             manifest = self._change(substitute)
         self._counters.add("rackloop_store_compactions_total")
-        self._sweep()
+        self.sweep()
         return manifest
 
     @contextlib.contextmanager
@@ -132,7 +132,7 @@ class Keeper:
             self._on_publish(published)
             return published
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Free the parts that were replaced, that expired, or that a crash left unpublished."""
         stored = self._backend.list_parts()
         with self._lock:

@@ -65,7 +65,8 @@ class Store:
         self._manifest = read_manifest(backend)
         self._frozen: list[_Frozen] = []
         self._sequence = self._manifest.sealed.get(_JOURNAL, 0)
-        self._start_head(self.catalogue.size)
+        self._budget = min(config.head_samples, MOST_SAMPLES)
+        self._start_head()
         self._sealer = Chore("sealing", self._seal_what_is_due, 1.0, counters)
         self._tidier = Chore("compaction", self.tidy, 60.0, counters)
         self._replay()
@@ -94,8 +95,9 @@ class Store:
         self._sealer.stop()
         try:
             self.seal()
+            self._keeper.sweep()  # a compaction may have been cut short
         except Unavailable as error:
-            log.warning("the last samples stay in the journal, unsealed: %s", error)
+            log.warning("stopping without a last seal; the journal keeps the samples: %s", error)
         finally:
             self._backend.close()
 
@@ -197,24 +199,25 @@ class Store:
         if self._head_is_full() and not self._frozen:
             self._freeze()
 
-    def _budget(self, series_count: int) -> int:
-        return min(max(self.config.head_samples, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
-
     def _head_is_full(self) -> bool:
-        budget = self._budget(self._head.series_count)
-        return self._head.slots_used >= budget or self._sequence - self._head_start >= _HEAD_RECORDS
+        if self._head.slots_used >= self._budget:
+            wanted = _SAMPLES_A_SERIES * self._head.live_series()
+            self._budget = min(max(self.config.head_samples, wanted), MOST_SAMPLES)
+        records = self._sequence - self._head_start
+        return self._head.slots_used >= self._budget or records >= _HEAD_RECORDS
 
     def _wait_for_room(self) -> None:
-        if self._head_is_full():
-            deadline = time.monotonic() + _WAIT_FOR_SEAL_S
-            with self._state:
-                while not self._state.wait_for(lambda: not self._frozen, 0.01):
-                    if self._sealer.failure or time.monotonic() > deadline:
-                        raise Unavailable(self._sealer.failure or "sealing is behind the writers")
-            self._freeze()
+        """Memory holds at most one head and a half."""
+        deadline = time.monotonic() + _WAIT_FOR_SEAL_S
+        with self._state:
+            while self._frozen and 2 * self._head.slots_used >= self._budget:
+                if self._sealer.failure or time.monotonic() > deadline:
+                    raise Unavailable(self._sealer.failure or "sealing is behind the writers")
+                self._state.wait(0.01)
 
-    def _start_head(self, series_count: int) -> None:
-        self._head = Head(2 * self._budget(series_count), self._clock())
+    def _start_head(self) -> None:
+        most = max(self._budget, _SAMPLES_A_SERIES * self.catalogue.size)
+        self._head = Head(min(most, MOST_SAMPLES) * 5 // 4, self._clock())
         self._head_start = self._sequence
 
     def _freeze(self) -> None:
@@ -222,7 +225,7 @@ class Store:
         if self._sequence > self._head_start:
             with self._state:
                 self._frozen.append(_Frozen(self._head, self._sequence))
-                self._start_head(self._head.series_count)
+                self._start_head()
             self._sealer.wake()
 
     def _seal_what_is_due(self) -> None:

@@ -125,7 +125,7 @@ class LineParser:
     def _forget(self) -> None:
         self._table = Interner.empty()
         self._table.used[0] = 1
-        self._links = np.zeros((len(self._table.scopes), 3), np.int32)
+        self._links = np.zeros((len(self._table.scopes), 2), np.int32)
         self._scopes: dict[tuple[str, str], int] = {}
         self._resolved = 0
 

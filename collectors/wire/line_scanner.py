@@ -1,8 +1,8 @@
 """The compiled pass over a line-protocol body.
 
 The text before a line's fields is interned as one token, and each field's name as a token within
-its scope. Senders repeat themselves, so the token that followed last time is tried first, which
-saves the scan and the hash. What is inside a token is checked once, in `line_keys`.
+its scope. Senders repeat themselves, so the field that followed last time is tried first, and
+its line: that saves the scan and the hash. What is inside a token is checked once, in `line_keys`.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from rackloop.core.words import load_word, minus
 TEXT = 3  # the kind of a string field, whose bits are start << 32 | end in the body
 
 # Columns of `links`, one row a token. Token 0 is a dummy that no guess matches.
-NEXT, FIRST_FIELD, SERIES = 0, 1, 2
+NEXT, SERIES = 0, 1
 # The SERIES column holds the series plus one, minus the Cause of its refusal, or this.
 UNRESOLVED = 0
 
@@ -213,27 +213,27 @@ def _read_time(
 @inlined
 def _read_fields(
     body: Bytes, size: int, start: int, rules: Rules, table: Interner, links: Ids,
-    line: int, samples: Samples, row: int, tally: Ints,
-) -> tuple[int, int, int]:  # fmt: skip
-    """Returns a Cause, _TABLE_FULL or 0; the position reached; and the next free row."""
-    position, previous, link = start, line, FIRST_FIELD
+    line: int, previous: int, samples: Samples, row: int, tally: Ints,
+) -> tuple[int, int, int, int]:  # fmt: skip
+    """Returns a Cause, _TABLE_FULL or 0; the position; the next free row; and the last field."""
+    position = start
     while True:
-        field = links[previous, link]
+        field = links[previous, NEXT]
         length = _guess_fits(table, field, line, body, position)
         if not length:
             field, length = _look_up(table, line, body, position)
             if field == ABSENT:
-                return _TABLE_FULL, position, row
+                return _TABLE_FULL, position, row, previous
             if field == _NO_TOKEN:
-                too_long = length > TOKEN_BYTES
-                return Cause.NAME_TOO_LONG.value if too_long else Cause.BAD_FIELD.value, start, row
-            links[previous, link] = field
+                cause = Cause.NAME_TOO_LONG.value if length > TOKEN_BYTES else Cause.BAD_FIELD.value
+                return cause, start, row, previous
+            links[previous, NEXT] = field
         cause, kind, bits, position = _read_value(body, size, position + length, rules)
         series = links[field, SERIES]
         if cause or series < 0:
-            return cause or -series, position, row
+            return cause or -series, position, row, field
         if position - start > LINE_BYTES:
-            return Cause.LINE_TOO_LONG.value, position, row
+            return Cause.LINE_TOO_LONG.value, position, row, field
         if series == UNRESOLVED:
             tally[UNRESOLVED_ROWS] += 1
         if kind == TEXT:
@@ -242,8 +242,8 @@ def _read_fields(
         samples.bits[row], samples.kinds[row] = bits, kind
         row += 1
         if body[position] != _COMMA:
-            return 0, position, row
-        position, previous, link = position + 1, field, NEXT
+            return 0, position, row, field
+        position, previous = position + 1, field
 
 
 @kernel
@@ -273,7 +273,7 @@ def scan(
     surely_right = earliest_plain // rules.unit_ns + 1, rules.now_ns // rules.unit_ns
     previous = 0
     while start < size:
-        line = links[previous, NEXT]
+        line = table.scopes[links[previous, NEXT]]
         length = _guess_fits(table, line, rules.scope, body, start)
         if not length:
             start = position = _skip_spaces(body, start)
@@ -291,9 +291,8 @@ def scan(
         if line == _NO_TOKEN or body[position] == _NEWLINE:
             cause = Cause.NAME_TOO_LONG.value if length > TOKEN_BYTES else Cause.NO_FIELDS.value
         else:
-            links[previous, NEXT], previous = line, line
-            cause, position, end_row = _read_fields(
-                body, size, position, rules, table, links, line, samples, row, tally
+            cause, position, end_row, previous = _read_fields(
+                body, size, position, rules, table, links, line, previous, samples, row, tally
             )
         if cause == _TABLE_FULL or (rules.partial and position >= size):
             return start, row, cause == _TABLE_FULL

@@ -10,7 +10,6 @@ from rackloop.core.arrays import Ids, offsets_of
 from rackloop.core.errors import BadInput
 from rackloop.core.samples import Runs
 from rackloop.core.series import FLOAT, STALE_BITS
-from rackloop.storage.reader import Reader
 from rackloop.storage.store import Store
 
 READ_SAMPLES = 2_000_000

@@ -7,9 +7,9 @@ import numpy as np
 from rackloop.client.sensors import Listing, Metric, Sensor
 from rackloop.collectors.wire.line_writer import spell_numbers
 from rackloop.core.arrays import Ids, Ints, Mask
+from rackloop.core.clock import EARLIEST, LATEST, MINUTE
 from rackloop.core.errors import BadInput
 from rackloop.core.samples import Runs
-from rackloop.core.clock import EARLIEST, LATEST, MINUTE
 from rackloop.core.series import NAME, key_labels
 from rackloop.server.export import halve, without_markers
 from rackloop.storage.store import Store
