@@ -37,11 +37,13 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def read_manifest(backend: Backend) -> Manifest:
-    version, blob = backend.read_manifest()
+    version, blob = backend.read_register("manifest")
     return unwrap(blob, Manifest, "the manifest") if version else Manifest()
 
 
 def publish(backend: Backend, changed: Manifest) -> Manifest | None:
     """The new manifest, or None if `changed` was not derived from the current one."""
     successor = msgspec.structs.replace(changed, version=changed.version + 1)
-    return successor if backend.swap_manifest(changed.version, wrap(successor)) else None
+    return (
+        successor if backend.swap_register("manifest", changed.version, wrap(successor)) else None
+    )

@@ -16,7 +16,7 @@ from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.storage.admission import admit_batch
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.backends.sqlite import SqliteBackend
+from rackloop.storage.backends.opening import open_backend
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.chore import Chore
 from rackloop.storage.config import StoreConfig
@@ -77,7 +77,7 @@ class Store:
     def open(
         cls, config: StoreConfig, counters: Counters | None = None, clock: Clock = system_clock
     ) -> Self:
-        backend = SqliteBackend(config.data)
+        backend = open_backend(config)
         try:
             return cls(backend, config, counters or Counters(), clock)
         except BaseException:
@@ -162,7 +162,7 @@ class Store:
             "rackloop_store_head_samples": sum(head.samples for head in view.heads),
             "rackloop_store_sealed_samples": sum(part.samples for part in view.parts),
             "rackloop_store_parts": len(view.parts),
-            "rackloop_store_disk_bytes": self._backend.disk_bytes(),
+            "rackloop_store_disk_bytes": self._backend.disk_bytes() or 0,
         }
 
     def _view(self, start_ns: int, end_ns: int) -> View:

@@ -66,7 +66,7 @@ def _group_pieces(
     for some, runs in _read_in_slices(store, series, start_ns, end_ns):
         for first in range(0, len(runs.times), lines):
             offsets = np.clip(runs.offsets - first, 0, lines)
-            part = Runs(offsets, *(column[first : first + lines] for column in runs[1:]))
+            part = Runs._make([offsets, *(column[first : first + lines] for column in runs[1:])])
             yield writer.samples(heads[some], part)
 
     positions = {each: position for position, each in enumerate(series.tolist())}

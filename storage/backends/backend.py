@@ -1,4 +1,4 @@
-"""What a store asks of a database: logs, immutable blobs and one compare-and-set.
+"""What a store asks of a database: logs, immutable blobs and registers with compare-and-set.
 
 The bytes are opaque and carry their own checksums. Every write is durable when it returns.
 A call that raises Unavailable may or may not have taken effect. Any thread may call.
@@ -21,6 +21,8 @@ def check_format(version: int, where: object) -> None:
 
 
 class Backend(Protocol):
+    shared: bool  # whether other agents may be using it at the same time
+
     def append_catalogue(self, position: int, chunk: bytes) -> bool:
         """Write the chunk unless that position is taken. All writers agree on the outcome."""
 
@@ -28,13 +30,21 @@ class Backend(Protocol):
         """The chunks from `position` on."""
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
-        """Write records from `sequence` on. A journal has one writer, who may repeat a number."""
+        """Write records from `sequence` on. The journal is listed before any of them exists.
+
+        A journal has one writer, who after a failure repeats the very same call.
+        """
 
     def read_journal(self, journal: int, sequence: int) -> Iterator[bytes]:
         """The records from `sequence` up to the first gap."""
 
     def trim_journal(self, journal: int, sequence: int) -> None:
-        """Free the records below `sequence`."""
+        """Free the records below `sequence`, or most of them."""
+
+    def list_journals(self) -> list[int]: ...
+
+    def drop_journal(self, journal: int) -> None:
+        """Free all of the journal's records."""
 
     def put_blobs(self, part: int, number: int, blobs: Sequence[bytes]) -> None:
         """Write blobs from `number` on. The part is listed before any of them exists."""
@@ -46,12 +56,20 @@ class Backend(Protocol):
     def drop_part(self, part: int) -> None:
         """Free all of the part's blobs."""
 
-    def read_manifest(self) -> tuple[int, bytes]:
-        """The version and the manifest; 0 and nothing in a new store."""
+    def register_version(self, name: str) -> int:
+        """Cheap, since it is asked after every write and before every query."""
 
-    def swap_manifest(self, version: int, manifest: bytes) -> bool:
-        """Publish `version + 1`, unless the current one is no longer `version`."""
+    def read_register(self, name: str) -> tuple[int, bytes]:
+        """The version and the value; 0 and nothing if it was never written.
 
-    def disk_bytes(self) -> int: ...
+        It shows every swap that has returned True. One that raised may show later, but not
+        after another swap from the same version has returned True.
+        """
+
+    def swap_register(self, name: str, version: int, value: bytes) -> bool:
+        """Write `version + 1`, unless the current one is no longer `version`."""
+
+    def disk_bytes(self) -> int | None:
+        """None if the backend cannot tell."""
 
     def close(self) -> None: ...

@@ -18,8 +18,7 @@ _STORE_SCHEMA = """
     CREATE TABLE catalogue (position INTEGER PRIMARY KEY, chunk BLOB);
     CREATE TABLE parts (part INTEGER PRIMARY KEY);
     CREATE TABLE blobs (part INTEGER, number INTEGER, blob BLOB, PRIMARY KEY (part, number));
-    CREATE TABLE manifest (version INTEGER, manifest BLOB);
-    INSERT INTO manifest VALUES (0, x'');
+    CREATE TABLE registers (name TEXT PRIMARY KEY, version INTEGER, value BLOB);
 """
 _JOURNAL_SCHEMA = """
     CREATE TABLE records (
@@ -101,6 +100,8 @@ class _Database:
 
 
 class SqliteBackend:
+    shared = False
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         with contextlib.ExitStack() as opened:
@@ -148,6 +149,14 @@ class SqliteBackend:
             statement = "DELETE FROM records WHERE journal = ? AND sequence < ?"
             database.execute(statement, (journal, sequence))
 
+    def list_journals(self) -> list[int]:
+        with self._journal.reading() as database:
+            return [each for (each,) in database.execute("SELECT DISTINCT journal FROM records")]
+
+    def drop_journal(self, journal: int) -> None:
+        with self._journal.writing() as database:
+            database.execute("DELETE FROM records WHERE journal = ?", (journal,))
+
     def put_blobs(self, part: int, number: int, blobs: Sequence[bytes]) -> None:
         rows = [(part, each, blob) for each, blob in enumerate(blobs, number)]
         with self._store.writing() as database:
@@ -177,15 +186,25 @@ class SqliteBackend:
                     database.execute("DELETE FROM parts WHERE part = ?", (part,))
             self._store.release_free_pages()
 
-    def read_manifest(self) -> tuple[int, bytes]:
+    def register_version(self, name: str) -> int:
         with self._store.reading() as database:
-            [(version, manifest)] = database.execute("SELECT * FROM manifest").fetchall()
-        return version, manifest
+            statement = "SELECT version FROM registers WHERE name = ?"
+            rows = database.execute(statement, (name,)).fetchall()
+        return rows[0][0] if rows else 0
 
-    def swap_manifest(self, version: int, manifest: bytes) -> bool:
+    def read_register(self, name: str) -> tuple[int, bytes]:
+        with self._store.reading() as database:
+            statement = "SELECT version, value FROM registers WHERE name = ?"
+            rows = database.execute(statement, (name,)).fetchall()
+        return rows[0] if rows else (0, b"")
+
+    def swap_register(self, name: str, version: int, value: bytes) -> bool:
+        statement = (
+            "UPDATE registers SET version = version + 1, value = ? WHERE name = ? AND version = ?"
+        )
         with self._store.writing() as database:
-            statement = "UPDATE manifest SET version = version + 1, manifest = ? WHERE version = ?"
-            return database.execute(statement, (manifest, version)).rowcount == 1
+            database.execute("INSERT OR IGNORE INTO registers VALUES (?, 0, x'')", (name,))
+            return database.execute(statement, (value, name, version)).rowcount == 1
 
     def disk_bytes(self) -> int:
         return sum(path.stat().st_size for path in self._folder.glob("*.db*"))

@@ -10,13 +10,16 @@ def test_a_catalogue_position_is_taken_once(backend):
 
 
 def test_a_journal_is_read_up_to_its_first_gap(backend):
-    backend.append_journal(1, 0, [b"a", b"b", b"lost"])
-    backend.append_journal(1, 2, [b"c"])
+    backend.append_journal(1, 0, [b"a", b"b"])
+    for _ in range(2):
+        backend.append_journal(1, 2, [b"c"])
     backend.append_journal(1, 4, [b"beyond"])
     backend.append_journal(2, 0, [b"other"])
     backend.trim_journal(1, 1)
     assert list(backend.read_journal(1, 1)) == [b"b", b"c"]
     assert list(backend.read_journal(2, 0)) == [b"other"]
+    backend.drop_journal(1)
+    assert (backend.list_journals(), list(backend.read_journal(1, 1))) == ([2], [])
 
 
 def test_parts_are_dropped_whole(backend):
@@ -29,8 +32,11 @@ def test_parts_are_dropped_whole(backend):
     assert backend.get_blobs(2, [0]) == [b"kept"]
 
 
-def test_only_the_current_manifest_can_be_replaced(backend):
-    assert backend.read_manifest() == (0, b"")
-    assert backend.swap_manifest(0, b"first")
-    assert not backend.swap_manifest(0, b"stale")
-    assert backend.read_manifest() == (1, b"first")
+def test_only_the_current_version_of_a_register_can_be_replaced(backend):
+    assert (backend.read_register("a"), backend.register_version("a")) == ((0, b""), 0)
+    assert not backend.swap_register("a", 1, b"early")
+    assert backend.swap_register("a", 0, b"first")
+    assert not backend.swap_register("a", 0, b"stale")
+    assert backend.swap_register("a", 1, b"second")
+    assert (backend.read_register("a"), backend.register_version("a")) == ((2, b"second"), 2)
+    assert backend.register_version("b") == 0

@@ -19,7 +19,7 @@ WRITES = {
     "trim_journal",
     "put_blobs",
     "drop_part",
-    "swap_manifest",
+    "swap_register",
 }
 
 
