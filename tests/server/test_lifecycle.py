@@ -95,4 +95,4 @@ def test_a_first_start_makes_a_private_token_that_commands_find(tmp_path):
 
 @pytest.mark.parametrize("command", ["agent", "up", "check"])
 def test_help_shows_examples(command):
-    assert f" rackloop {command}" in rackloop(command, "--help").stdout.partition("Examples:")[2]
+    assert f" rackloop {command}" in rackloop(command, "--help").stdout.partition("Examples")[2]
