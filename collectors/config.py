@@ -1,16 +1,23 @@
 """The `[pusher]` section."""
 
+import os
 import socket
 from pathlib import Path
 
+from rackloop.client.connection import DEFAULT_URL
+from rackloop.collectors.broker import BrokerAddress, is_broker
 from rackloop.collectors.sources import SOURCES
-from rackloop.core.clock import DAY, MILLISECOND, SECOND
+from rackloop.core.clock import DAY, HOUR, MILLISECOND, SECOND
 from rackloop.core.config import Duration, Section, suggest
 from rackloop.core.series import series_key
 
 
 class PusherConfig(Section, frozen=True):
-    to: str | None = None  # the agent; by default RACKLOOP_URL, else the one on this machine
+    # Agents or brokers; by default RACKLOOP_URL, else the agent on this machine.
+    to: str | tuple[str, ...] | None = None
+    timeout: Duration = Duration(10 * SECOND)  # for an answer, before the next one is tried
+    spread: Duration | None = None  # after a tick, the time over which a fleet delivers
+    mqtt_password_file: Path | None = None
     interval: Duration = Duration(10 * SECOND)
     host: str | None = None  # by default the host name up to its first dot
     labels: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
@@ -25,9 +32,23 @@ class PusherConfig(Section, frozen=True):
     def host_label(self) -> str:
         return self.host or socket.gethostname().partition(".")[0]
 
+    @property
+    def addresses(self) -> list[str]:
+        given = self.to or os.environ.get("RACKLOOP_URL") or DEFAULT_URL
+        texts = [given] if isinstance(given, str) else given
+        return [url.strip() for text in texts for url in text.split(",")]
+
     def __post_init__(self) -> None:
+        if self.to is not None and not (self.to and all(self.addresses)):
+            raise ValueError("to has an empty address")
+        for url in filter(is_broker, self.addresses):
+            BrokerAddress.parse(url)
         if not 10 * MILLISECOND <= self.interval <= DAY:
             raise ValueError("interval must be between 10ms and 1d")
+        if not 0 < self.timeout <= HOUR:
+            raise ValueError("timeout must be more than 0s and at most 1h")
+        if self.spread is not None and not 0 <= self.spread < self.interval:
+            raise ValueError("spread must be shorter than the interval")
         if self.disk_megabytes < 0:
             raise ValueError("disk_megabytes must not be negative")
         if self.memory_megabytes < 1:

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rackloop.collectors.config import PusherConfig
+from rackloop.collectors.destinations import delivery_offset_s
 from rackloop.collectors.packing import Packer
 from rackloop.collectors.sampler import Sampler
 from rackloop.collectors.sender import Sender
@@ -44,12 +45,13 @@ def run_pusher(
     clock: Clock = system_clock,
 ) -> None:
     """Run until `stop` is set."""
-    own = Packer(_labels(config))
+    own, offset_s = Packer(_labels(config)), delivery_offset_s(config)
     with closing(open_spool(config)) as spool, closing(_sampler(config, sources)) as sampler:
         sender = Sender(spool, transport)
         sender.start()
         try:
             for count, time_ns in enumerate(ticks(config.interval, clock, stop.wait), 1):
+                sender.hold(offset_s)
                 figures = (count, spool.backlog_bytes, spool.dropped_samples, spool.damaged_bytes)
                 unsent = [
                     own.pack(Reading(_OWN_SENSORS, (*figures, sender.failures, sender.refusals)))

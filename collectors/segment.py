@@ -46,6 +46,7 @@ class Segment:
         self.schema_bytes = 0
         self.saved = 0  # the bytes that the file holds
         self.confirmed = len(HEADER)  # where the first unconfirmed record starts
+        self.ahead = range(0)  # later bytes that were confirmed out of turn
         self._buffer: bytearray | None = bytearray(HEADER)
         self._digests: set[bytes] = set()
 
@@ -66,7 +67,7 @@ class Segment:
 
     @property
     def unconfirmed(self) -> int:
-        return max(0, self.size - self.confirmed)
+        return max(0, self.size - self.confirmed - len(self.ahead))
 
     @property
     def in_memory(self) -> bool:
@@ -82,6 +83,21 @@ class Segment:
         self._buffer += _RECORD.pack(len(payload), zlib.crc32(payload)) + payload
         self._digests.update(vector.schema for vector in frame.vectors)
         self.size = len(self._buffer)
+
+    def confirm(self, span: range) -> None:
+        if span.start == self.confirmed:
+            self.confirmed = span.stop
+        elif span.start == self.ahead.stop:
+            self.ahead = range(self.ahead.start, span.stop)
+        else:
+            self.ahead = span  # any that it replaces is merely sent again
+        if self.ahead and self.confirmed >= self.ahead.start:
+            self.confirmed, self.ahead = max(self.confirmed, self.ahead.stop), range(0)
+
+    def waiting(self) -> list[tuple[Record, int]]:
+        """The unconfirmed records, each with the offset of its end."""
+        held = records(self.content(), self.confirmed)
+        return [(record, end) for record, end in held if end - 1 not in self.ahead]
 
     def save(self, sync: bool) -> None:
         """Write what the file lacks. After an OSError, a later call carries on from there."""

@@ -1,18 +1,20 @@
 """Emptying the spool into an agent, on a thread of its own so that ticks never wait for it."""
 
 import logging
-import random
 import sys
 import threading
+import time
 
 from rackloop.client.connection import AgentUnavailable
+from rackloop.collectors.pauses import Pauses
 from rackloop.collectors.spool import Parcel, Spool
 from rackloop.collectors.transport import TooLarge, Transport
+from rackloop.collectors.wire.frames import FRESH_FRAMES
 from rackloop.core.errors import RackloopError, Unavailable
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_S = 0.5
+_SLOW_ANSWER_S = 0.5  # an agent that takes longer over a piece of backlog has enough to do
 _LONGEST_PAUSE_S = 30.0
 
 
@@ -23,7 +25,9 @@ class Sender:
         self._spool = spool
         self._transport = transport
         self._most_frames = sys.maxsize
-        self._failures_in_a_row = 0
+        self._retry_pauses = Pauses(_LONGEST_PAUSE_S)
+        self._backlog_pauses = Pauses(_LONGEST_PAUSE_S)
+        self._held_until = self._backlog_due = 0.0  # on the monotonic clock
         self._fault = ""  # as last logged
         self._refusing = False
         self._work = threading.Event()
@@ -32,6 +36,10 @@ class Sender:
 
     def start(self) -> None:
         self._thread.start()
+
+    def hold(self, seconds: float) -> None:
+        """Start no delivery for that long."""
+        self._held_until = time.monotonic() + seconds
 
     def wake(self) -> None:
         """Say that the spool has a new frame."""
@@ -56,7 +64,6 @@ class Sender:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
-            self._work.clear()
             if pause_s := self.attempt():
                 self._stopping.wait(pause_s)
             elif not self._stopping.is_set():
@@ -66,12 +73,27 @@ class Sender:
     def _drain(self) -> None:
         """Fresh frames take turns with the backlog, so that neither waits behind the other."""
         while True:
-            if fresh := self._spool.fresh(self._most_frames):
+            self._work.clear()
+            self._stopping.wait(self._held_until - time.monotonic())
+            if fresh := self._spool.fresh(min(self._most_frames, FRESH_FRAMES)):
                 self._deliver(fresh)
-            if oldest := self._spool.oldest(self._most_frames):
-                self._deliver(oldest)
+            rest_s = self._backlog_due - time.monotonic()
+            if rest_s > 0 and self._spool.backlog_bytes and not self._stopping.is_set():
+                self._work.wait(rest_s)
+            elif oldest := self._spool.oldest(self._most_frames):
+                self._deliver_backlog(oldest)
             elif not fresh:
                 return
+
+    def _deliver_backlog(self, parcel: Parcel) -> None:
+        """Slow or failed answers space the pieces out, so a fleet finds the agent's own pace."""
+        started, pause = time.monotonic(), self._backlog_pauses.longer
+        try:
+            self._deliver(parcel)
+            if time.monotonic() - started < _SLOW_ANSWER_S:
+                pause = self._backlog_pauses.shorter
+        finally:
+            self._backlog_due = time.monotonic() + pause()
 
     def _deliver(self, parcel: Parcel) -> None:
         delivery = parcel.delivery
@@ -85,10 +107,10 @@ class Sender:
                 raise
             self._most_frames = len(delivery.frames) // 2
             return
-        if answer.missing or not parcel.answered_by(answer):
+        if answer.missing or not answer.is_for(delivery):
             raise Unavailable("the agent did not confirm the frames that were sent")
         self._spool.trim(parcel)
-        self._failures_in_a_row = 0
+        self._retry_pauses.reset()
         if answer.refused:
             self.refusals += 1
             if not self._refusing:
@@ -101,8 +123,5 @@ class Sender:
             log.warning("cannot deliver, so samples wait in the spool: %s", error, exc_info=is_bug)
         self._fault = str(error)
         self.failures += 1
-        longest_s = min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self._failures_in_a_row, 16))
-        self._failures_in_a_row += 1
         asked_s = (error.retry_after_s or 0) if isinstance(error, AgentUnavailable) else 0
-        # At random, so that a fleet that lost its agent together does not come back together.
-        return min(asked_s, _LONGEST_PAUSE_S) + random.uniform(longest_s / 4, longest_s)
+        return min(asked_s, _LONGEST_PAUSE_S) + self._retry_pauses.longer()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rackloop.collectors.packing import Packed
 from rackloop.collectors.segment import Record, Segment, records
-from rackloop.collectors.wire.frames import Confirmation, Delivery
+from rackloop.collectors.wire.frames import Delivery
 from rackloop.core.errors import BadInput
 from rackloop.core.timetext import format_time
 
@@ -29,18 +29,13 @@ class Parcel(NamedTuple):
     delivery: Delivery
     segment: Segment
     content: bytes | bytearray
-    end: int
+    span: range  # within the segment
 
     def with_schemas(self) -> Delivery:
         frames = self.delivery.frames
         used = {vector.schema for frame in frames for vector in frame.vectors}
         held = (schema for record, _ in records(self.content) for schema in record.schemas())
         return Delivery(self.delivery.spool, frames, [s for s in held if s.digest() in used])
-
-    def answered_by(self, confirmation: Confirmation) -> bool:
-        frames = self.delivery.frames
-        sent = (self.delivery.spool, frames[0].sequence, frames[-1].sequence)
-        return (confirmation.spool, confirmation.first, confirmation.last) == sent
 
 
 class Spool:
@@ -94,9 +89,12 @@ class Spool:
             self._keep_bounds()
 
     def fresh(self, most_frames: int) -> Parcel | None:
-        """Unconfirmed frames of the newest segment."""
+        """The very newest frames, unless they are confirmed. Any that it skips become backlog."""
         with self._lock:
-            return self._parcel(self._current, most_frames)
+            segment = self._current
+            start = max(segment.confirmed, segment.ahead.stop)
+            starts = [start, *(end for _, end in records(segment.content(), start))]
+            return self._parcel(segment, starts[-most_frames - 1 :][0], most_frames)
 
     def oldest(self, most_frames: int) -> Parcel | None:
         """Frames from the far end of the backlog."""
@@ -104,7 +102,7 @@ class Spool:
             while self._finished:
                 segment = self._finished[0]
                 try:
-                    if parcel := self._parcel(segment, most_frames):
+                    if parcel := self._parcel(segment, segment.confirmed, most_frames):
                         return parcel
                 except OSError as error:
                     log.warning("%s: %s; left for the next run", segment.path, error.strerror)
@@ -115,11 +113,13 @@ class Spool:
                     log.warning("%s: skipped %d torn or damaged bytes", segment.path, lost)
                     self.damaged_bytes += lost
                 self._remove(segment)
+            if self._current.ahead:
+                return self._parcel(self._current, self._current.confirmed, most_frames)
             return None
 
     def trim(self, parcel: Parcel) -> None:
         with self._lock:
-            parcel.segment.confirmed = parcel.end
+            parcel.segment.confirm(parcel.span)
             if parcel.segment in self._finished and not parcel.segment.unconfirmed:
                 self._remove(parcel.segment)
 
@@ -131,8 +131,7 @@ class Spool:
                 if not segment.unconfirmed:
                     self._remove(segment)
                 elif segment.saved < segment.size:
-                    held = records(segment.content(), segment.confirmed)
-                    lost = [record for record, end in held if end > segment.saved]
+                    lost = [record for record, end in segment.waiting() if end > segment.saved]
                     self._report_loss("stopping before delivery", lost)
             self._finished, self._current = [], Segment(None)
             self._unclaim()
@@ -143,14 +142,16 @@ class Spool:
     def _new_segment(self) -> Segment:
         return Segment(self._folder and self._folder / f"{next(self._numbers):012}.spool")
 
-    def _parcel(self, segment: Segment, most_frames: int) -> Parcel | None:
+    def _parcel(self, segment: Segment, start: int, most_frames: int) -> Parcel | None:
         content = segment.content()
-        taken = list(itertools.islice(records(content, segment.confirmed), most_frames))
+        stop = segment.ahead.start if start < segment.ahead.start else segment.size
+        following = itertools.islice(records(content, start), most_frames)
+        taken = [(record, end) for record, end in following if end <= stop]
         if not taken:
             return None
         last, end = taken[-1]
         frames = [record.frame for record, _ in taken]
-        return Parcel(Delivery(last.spool, frames), segment, content, end)
+        return Parcel(Delivery(last.spool, frames), segment, content, range(start, end))
 
     def _save(self, sync: bool) -> None:
         try:
@@ -180,8 +181,7 @@ class Spool:
 
     def _drop(self, segment: Segment) -> None:
         try:
-            lost = [record for record, _ in records(segment.content(), segment.confirmed)]
-            self._report_loss("the spool is full", lost)
+            self._report_loss("the spool is full", [record for record, _ in segment.waiting()])
         except OSError:
             self.damaged_bytes += segment.unconfirmed
         self._remove(segment)

@@ -4,6 +4,9 @@ import hashlib
 
 import msgspec
 
+# A delivery with more frames than this is backlog, which a busy agent turns away first.
+FRESH_FRAMES = 4
+
 
 class Schema(msgspec.Struct, array_like=True, frozen=True):
     """The series that one source reads, in the order of its values."""
@@ -44,3 +47,14 @@ class Confirmation(msgspec.Struct, array_like=True, frozen=True):
     last: int
     missing: list[bytes] = []  # schema digests; if there are any, nothing was stored
     refused: str = ""  # why some samples were refused for good; sending again cannot help
+
+    def is_for(self, delivery: Delivery) -> bool:
+        sent = delivery.spool, delivery.frames[0].sequence, delivery.frames[-1].sequence
+        return (self.spool, self.first, self.last) == sent
+
+
+class Rejection(msgspec.Struct, array_like=True, frozen=True):
+    """Over MQTT, what an HTTP error would say: nothing was confirmed."""
+
+    cause: str  # its label in rackloop_refused_total
+    message: str

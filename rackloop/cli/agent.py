@@ -12,9 +12,15 @@ Data = Annotated[
 Listen = Annotated[
     str | None, Parameter(help="HOST:PORT; port 0 takes a free one. Default: 127.0.0.1:8086.")
 ]
+Mqtt = Annotated[
+    str | None,
+    Parameter(help="A broker to take pushers' frames from: `mqtt://` or `mqtts://HOST`."),
+]
 
 
-def agent(*, config: ConfigFile = None, data: Data = None, listen: Listen = None) -> None:
+def agent(
+    *, config: ConfigFile = None, data: Data = None, listen: Listen = None, mqtt: Mqtt = None
+) -> None:
     """Receive and store samples, answer queries and run rules.
 
     It takes pushers' frames and InfluxDB line protocol, and speaks Prometheus's query API.
@@ -32,4 +38,4 @@ def agent(*, config: ConfigFile = None, data: Data = None, listen: Listen = None
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings
 
-    run(Settings.load(config, data, listen))
+    run(Settings.load(config, data, listen, mqtt=mqtt))

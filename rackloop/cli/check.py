@@ -31,6 +31,7 @@ def check(file: Path, /) -> None:
     settings = Settings.load(file)
     Access(settings.access)
     tls = tls_context(settings.agent)
+    broker = settings.agent.broker()
 
     access, store, pusher = settings.access, settings.store, settings.pusher
     kept = f"for {format_duration(store.retention)}" if store.retention else "for ever"
@@ -39,6 +40,10 @@ def check(file: Path, /) -> None:
         ("store", f"keeps samples in {store.data} {kept}"),
         ("pusher", f"reads {', '.join(pusher.sources)} every {format_duration(pusher.interval)}"),
     ]
+    if broker:
+        findings.append(("mqtt", f"logs in to {broker.address} as {broker.user or 'nobody'}"))
+    for relay in settings.agent.mqtt_relays:
+        findings.append(("mqtt", f"{relay} may report for any host"))
     for token in access.token:
         bound = f", writing only as host {token.host}" if token.host else ""
         findings.append(("token", f"{token.name} may {', '.join(token.scopes)}{bound}"))

@@ -5,14 +5,15 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from cyclopts import Parameter
 
-from rackloop.client.connection import Connection
 from rackloop.collectors.config import PusherConfig
+from rackloop.collectors.destinations import open_transports
+from rackloop.collectors.failover import Failover
 from rackloop.collectors.pusher import open_sources, read_once, run_pusher
-from rackloop.collectors.transport import HttpTransport
 from rackloop.core.config import Config, Duration
 from rackloop.core.errors import BadInput
 from rackloop.core.exposition import exposition
@@ -20,13 +21,11 @@ from rackloop.core.timetext import format_duration, parse_duration
 
 log = logging.getLogger(__name__)
 
-_ANSWER_TIMEOUT_S = 20
-
 
 def push(
     *,
     config: Path | None = None,
-    to: str | None = None,
+    to: Annotated[list[str] | None, Parameter(negative=())] = None,
     interval: str | None = None,
     procfs: Path | None = None,
     sysfs: Path | None = None,
@@ -43,6 +42,7 @@ def push(
     ```
     rackloop push --once
     RACKLOOP_TOKEN=... rackloop push --to https://monitor:8086
+    RACKLOOP_MQTT_PASSWORD=... rackloop push --to mqtts://broker
     rackloop push --procfs /host/proc --host node042 --interval 1s
     ```
 
@@ -51,7 +51,8 @@ def push(
     config
         A TOML file with a `[pusher]` section.
     to
-        The agent's address. Default: RACKLOOP_URL, else http://127.0.0.1:8086.
+        An agent's address, or a broker's as `mqtts://HOST`. Repeat it, or use commas, for several
+        to fail over between. Default: RACKLOOP_URL, else http://127.0.0.1:8086.
     interval
         The time between readings. Default: 10s.
     procfs
@@ -67,7 +68,7 @@ def push(
     """
     settings = _overridden(
         Config.load(config).section("pusher", PusherConfig),
-        to=to,
+        to=None if to is None else tuple(to),
         interval=None if interval is None else Duration(parse_duration(interval)),
         procfs=procfs,
         sysfs=sysfs,
@@ -78,10 +79,10 @@ def push(
     if once:
         sys.stdout.write(exposition(read_once(settings, sources)))
         return
-    connection = Connection(settings.to, timeout_s=_ANSWER_TIMEOUT_S)
+    transports = open_transports(settings)
     stop = _stop_on_signals()
-    log.info("pushing to %s every %s", connection.url, format_duration(settings.interval))
-    run_pusher(settings, sources, HttpTransport(connection), stop)
+    log.info("pushing to %s every %s", " or ".join(transports), format_duration(settings.interval))
+    run_pusher(settings, sources, Failover(settings.host_label, transports), stop)
 
 
 def _overridden(settings: PusherConfig, **options: Any) -> PusherConfig:

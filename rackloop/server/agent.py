@@ -20,6 +20,8 @@ from rackloop.server.config import Address
 from rackloop.server.gate import Gate
 from rackloop.server.ingest import Ingest
 from rackloop.server.listening import listen, local_url, serving, tls_context
+from rackloop.server.mqtt import Subscriber
+from rackloop.server.mqtt_frames import taking_frames
 from rackloop.server.own_series import storing_own_series
 from rackloop.server.settings import Settings
 from rackloop.server.sign_in import SignIn
@@ -53,6 +55,7 @@ class _Agent:
         self.with_pusher = with_pusher
         self.access = Access(settings.access)
         tls = tls_context(settings.agent)
+        broker = settings.agent.broker()
         listener = parts.enter_context(listen(Address.parse(settings.agent.listen)))
         self.listeners = {listener: tls}
         self.url = local_url(listener, secure=tls is not None)
@@ -82,7 +85,10 @@ class _Agent:
 
         self.sign_in = SignIn(self.access, clock)
         self.uploads = Uploads(settings.agent.upload_timeout)
-        self.status = Status(settings, self.store, self.counters, self.uploads, self.children)
+        self.mqtt = Subscriber(broker, self.counters) if broker else None
+        self.status = Status(
+            settings, self.store, self.counters, self.uploads, self.children, self.mqtt
+        )
 
     async def serve(self) -> None:
         stop = asyncio.Event()
@@ -96,6 +102,10 @@ class _Agent:
             own_series = storing_own_series(self.status, self.ingest, host, self.clock)
             await running.enter_async_context(own_series)
             await running.enter_async_context(serving(gate, self.listeners))
+            if self.mqtt:
+                relays = self.settings.agent.mqtt_relays
+                frames = taking_frames(self.mqtt, self.ingest, relays, self.counters)
+                await running.enter_async_context(frames)
             # The pusher is the last to start, so it stops first, while it can still deliver.
             for child in self.children:
                 child.start()

@@ -7,11 +7,14 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from rackloop.collectors.broker import Broker, BrokerAddress
+from rackloop.collectors.wire import topics
 from rackloop.core.clock import SECOND
 from rackloop.core.config import Duration, Section
 from rackloop.core.errors import BadInput
 
 DEFAULT_LISTEN = "127.0.0.1:8086"
+MQTT_USER = "rackloop-agent"
 
 
 class Address(NamedTuple):
@@ -37,6 +40,12 @@ class AgentConfig(Section, frozen=True):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     upload_timeout: Duration = Duration(30 * SECOND)
+    mqtt: str | None = None  # a broker to take frames from
+    mqtt_password_file: Path | None = None
+    mqtt_relays: tuple[str, ...] = ()  # pushers that may report for hosts other than their own
+
+    def broker(self) -> Broker | None:
+        return Broker.load(self.mqtt, MQTT_USER, self.mqtt_password_file) if self.mqtt else None
 
     def __post_init__(self) -> None:
         Address.parse(self.listen)
@@ -44,6 +53,10 @@ class AgentConfig(Section, frozen=True):
             raise ValueError("TLS needs both tls_certificate and tls_key")
         if self.upload_timeout <= 0:
             raise ValueError("upload_timeout must be more than 0s")
+        if self.mqtt is not None:
+            BrokerAddress.parse(self.mqtt)
+        for relay in self.mqtt_relays:
+            topics.check_name(relay)
 
 
 class TokenConfig(Section, frozen=True):

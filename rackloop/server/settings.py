@@ -33,12 +33,15 @@ class Settings:
         data: Path | None = None,
         listen: str | None = None,
         default_rules: bool = False,
+        mqtt: str | None = None,
     ) -> Self:
-        """`data` and `listen` override the file. The default rules yield to any of its own."""
+        """The options override the file. The default rules yield to any of its own."""
         config = Config.load(path)
         agent, store = config.section("agent", AgentConfig), config.section("store", StoreConfig)
         if listen is not None:
             agent = replace(agent, listen=listen)
+        if mqtt is not None:
+            agent = replace(agent, mqtt=mqtt)
         if data is not None:
             store = replace(store, data=data)
         rules = config

@@ -16,6 +16,7 @@ from rackloop.core.series import NAME, key_labels, series_key
 from rackloop.core.timetext import format_duration
 from rackloop.server.children import Child
 from rackloop.server.errors import json_response
+from rackloop.server.mqtt import Subscriber
 from rackloop.server.settings import Settings
 from rackloop.server.uploads import Uploads
 from rackloop.server.version import VERSION
@@ -46,6 +47,7 @@ class Report(msgspec.Struct):
     refused: dict[str, int]  # since the start, by cause
     children: list[ChildReport]
     operators: list[OperatorReport]
+    mqtt: str | None  # the connection's health in words, if there is a broker
 
 
 class Status:
@@ -58,12 +60,14 @@ class Status:
         counters: Counters,
         uploads: Uploads,
         children: Sequence[Child],
+        mqtt: Subscriber | None,
     ) -> None:
         self._settings = settings
         self._store = store
         self._counters = counters
         self._uploads = uploads
         self._children = children
+        self._mqtt = mqtt
         self._started = time.monotonic()
 
     def report(self) -> Report:
@@ -76,7 +80,7 @@ class Status:
             retention=format_duration(retention) if retention else None,
             series=self._store.catalogue.size,
             span=self._store.span(),
-            gauges=self._store.gauges(),
+            gauges=self._gauges(),
             refused={
                 labels["cause"]: int(total)
                 for labels, total in totals
@@ -87,12 +91,13 @@ class Status:
                 OperatorReport(name, format_duration(interval_ns))
                 for name, interval_ns in self._settings.operator_intervals_ns.items()
             ],
+            mqtt=self._mqtt.health if self._mqtt else None,
         )
 
     def figures(self) -> dict[bytes, float]:
         """Counters and gauges by series key."""
         gauges = {
-            **self._store.gauges(),
+            **self._gauges(),
             "rackloop_uptime_seconds": self._uptime_seconds(),
             "rackloop_cpu_seconds_total": round(time.process_time(), 3),
             "rackloop_upload_bytes": self._uploads.held_bytes,
@@ -123,6 +128,9 @@ class Status:
             web.get("/api/rackloop/status", status),
             web.get("/api/rackloop/operators", operators),
         ]
+
+    def _gauges(self) -> dict[str, float]:
+        return self._store.gauges() | (self._mqtt.gauges() if self._mqtt else {})
 
     def _uptime_seconds(self) -> float:
         return round(time.monotonic() - self._started, 3)

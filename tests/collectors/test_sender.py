@@ -87,7 +87,7 @@ def test_samples_refused_for_good_are_counted_and_logged_once(spool, caplog):
     agent = MemoryAgent()
     transport = SimpleNamespace(send=lambda sent: replace(agent.send(sent), refused="too old"))
     sender = Sender(spool, transport)
-    assert (sender.attempt(), spool.backlog_bytes, sender.refusals) == (0, 0, 3)
+    assert (sender.attempt(), spool.backlog_bytes, sender.refusals) == (0, 0, 4)
     assert caplog.text.count("too old") == 1
 
 

@@ -1,0 +1,191 @@
+"""One connection to a broker, driven by the thread that made it.
+
+paho's own loop is left out: its thread can die unnoticed, it would send stale messages again after
+a reconnect, and its select() fails in a process with more than 1,024 files.
+"""
+
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from rackloop.collectors.broker import PASSWORD_VARIABLE, Broker
+from rackloop.collectors.transport import TooLarge
+from rackloop.core.errors import Unavailable
+
+_READS_A_TURN = 1000  # so that a flood cannot keep the caller from its other work
+_HEADER_BYTES = 16  # the most that a packet adds to its topic and payload
+
+
+class Session:
+    """Any call may raise Unavailable. If `fault` is set by then, the session is over."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        receive: Callable[[MQTTMessage], None],
+        timeout_s: float,
+        keepalive_s: int,
+        clear_on_exit: str = "",
+    ) -> None:
+        """`clear_on_exit` is a topic whose retained message goes when this connection ends."""
+        self.fault = ""
+        self._broker, self._receive, self._timeout_s = broker, receive, timeout_s
+        self._messages = 0
+        self._largest_packet = 0
+        self._acknowledgement: ReasonCode | None = None  # of the one request that is under way
+        # The broker makes up the client id, so no other client can guess it and take it over.
+        self._client = client = Client(
+            CallbackAPIVersion.VERSION2, protocol=MQTTProtocolVersion.MQTTv5
+        )
+        client.on_connect = self._on_connect
+        client.on_subscribe = self._on_subscribe
+        client.on_message = self._on_message
+        client.connect_timeout = timeout_s
+        if broker.user:
+            client.username_pw_set(broker.user, broker.password or None)
+        if broker.tls:
+            client.tls_set_context(broker.tls)
+        if clear_on_exit:
+            client.will_set(clear_on_exit, b"", retain=True)
+        try:
+            client.connect(broker.address.host, broker.address.port, keepalive_s, clean_start=True)
+            if sock := self._socket():
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError as error:
+            raise self._end(_explain(error)) from None
+        if (reason := self._acknowledged()).is_failure:
+            raise self._end(self._explain_refusal(reason))
+
+    def subscribe(self, topic_filter: str) -> None:
+        """At QoS 0: what must not be lost is confirmed from end to end."""
+        self._client.subscribe(topic_filter)
+        if (reason := self._acknowledged()).is_failure:
+            raise self._end(f"does not let {self._who} subscribe to {topic_filter} ({reason})")
+
+    def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
+        """Wait until the broker has it, and say whether anyone may be subscribed."""
+        if 0 < self._largest_packet < len(topic.encode()) + len(payload) + _HEADER_BYTES:
+            raise TooLarge(
+                f"the broker {self._broker.address} takes at most {self._largest_packet} bytes"
+            )
+        self._client.on_publish = self._on_publish
+        self._client.publish(topic, payload, qos=1, retain=retain)
+        reason = self._acknowledged()
+        self._client.on_publish = None  # paho would build its arguments for each post as well
+        if reason.is_failure:
+            raise self._end(f"does not let {self._who} publish to {topic} ({reason}); see its ACL")
+        return bool(reason != "No matching subscribers")
+
+    def post(self, topic: str, payload: bytes) -> None:
+        """Publish without waiting, and without knowing whether it arrives."""
+        self._client.publish(topic, payload)
+
+    def serve(self, wait_s: float = 0) -> bool:
+        """Wait that long for traffic, then read and write what can be. True if more is waiting."""
+        more = self._ready(wait_s, to_write=self._client.want_write())
+        for _ in range(_READS_A_TURN):
+            if not more:
+                break
+            before = self._messages
+            self._client.loop_read()
+            # A broker that refuses hangs up too, and its reason is the better message.
+            if self._acknowledgement is not None:
+                return True
+            more = self._messages > before or self._ready(0)
+        self._client.loop_write()
+        self._client.loop_misc()
+        self._open_socket()
+        return more
+
+    def serve_until(self, done: Callable[[], object]) -> bool:
+        """False if the time ran out first."""
+        deadline = time.monotonic() + self._timeout_s
+        while not done() and (left_s := deadline - time.monotonic()) > 0:
+            self.serve(left_s)
+        return bool(done())
+
+    def close(self) -> None:
+        if sock := self._socket():
+            farewell = ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message")
+            self._client.disconnect(farewell)
+            sock.close()
+
+    @property
+    def _who(self) -> str:
+        return f"the user {self._broker.user!r}" if self._broker.user else "an anonymous client"
+
+    def _acknowledged(self) -> ReasonCode:
+        self.serve_until(lambda: self._acknowledgement is not None)
+        reason, self._acknowledgement = self._acknowledgement, None
+        if reason is None:
+            raise self._end(f"has not answered within {self._timeout_s:g} s")
+        return reason
+
+    def _ready(self, wait_s: float, to_write: bool = False) -> bool:
+        sock = self._open_socket()
+        if isinstance(sock, ssl.SSLSocket) and sock.pending():
+            return True
+        poll = select.poll()
+        poll.register(sock, select.POLLIN | (select.POLLOUT if to_write else 0))
+        return bool(poll.poll(1000 * wait_s))
+
+    def _socket(self) -> socket.socket | None:
+        sock = self._client.socket()
+        return sock if isinstance(sock, socket.socket) and sock.fileno() >= 0 else None
+
+    def _open_socket(self) -> socket.socket:
+        if sock := self._socket():
+            return sock
+        hint = "" if self._broker.tls or self._messages else "; if it uses TLS, write mqtts://"
+        raise self._end(f"closed the connection or fell silent{hint}")
+
+    def _end(self, fault: str) -> Unavailable:
+        self.fault = self.fault or f"the broker {self._broker.address} {fault}"
+        self.close()
+        return Unavailable(self.fault)
+
+    def _explain_refusal(self, reason: ReasonCode) -> str:
+        refusal = f"refuses {self._who} ({reason})"
+        if reason not in ("Not authorized", "Bad user name or password"):
+            return refusal
+        return f"{refusal}; check the password in {PASSWORD_VARIABLE} or mqtt_password_file"
+
+    def _on_connect(
+        self, _: Client, __: Any, flags: Any, reason: ReasonCode, properties: Properties | None
+    ) -> None:
+        self._acknowledgement = reason
+        self._largest_packet = getattr(properties, "MaximumPacketSize", 0)
+
+    def _on_subscribe(
+        self, _: Client, __: Any, mid: int, reasons: list[ReasonCode], properties: Any
+    ) -> None:
+        self._acknowledgement = reasons[0]
+
+    def _on_publish(
+        self, _: Client, __: Any, mid: int, reason: ReasonCode, properties: Any
+    ) -> None:
+        self._acknowledgement = reason
+
+    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
+        self._messages += 1
+        self._receive(message)
+
+
+def _explain(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"has a certificate that is not trusted ({error.verify_message}); "
+            "name its authority's file in RACKLOOP_CA"
+        )
+    if isinstance(error, ssl.SSLError | ConnectionResetError):
+        return "broke off the TLS handshake; if that port has no TLS, write mqtt://"
+    return f"cannot be reached: {error.strerror or error}"

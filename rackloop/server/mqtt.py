@@ -1,0 +1,148 @@
+"""The agent's connection to a broker: one thread that keeps it up and feeds the listeners."""
+
+import logging
+import secrets
+import socket
+import threading
+from collections import deque
+from contextlib import closing
+from typing import Protocol
+
+from paho.mqtt.client import MQTTMessage
+from paho.mqtt.matcher import MQTTMatcher
+
+from rackloop.collectors.broker import Broker
+from rackloop.collectors.mqtt_session import Session
+from rackloop.collectors.pauses import Pauses
+from rackloop.collectors.wire import topics
+from rackloop.core.counters import Counters
+from rackloop.core.errors import RackloopError
+from rackloop.server.version import VERSION
+
+log = logging.getLogger(__name__)
+
+_TURN_S = 0.05  # messages gather this long, and then share one wake-up and one commit
+_IDLE_S = 0.25
+_TIMEOUT_S = 5.0
+_KEEPALIVE_S = 10  # the broker withdraws a hung agent's presence after one and a half of these
+_LONGEST_PAUSE_S = 5.0
+
+
+class Listener(Protocol):
+    """Both methods run on the subscriber's thread, and must not wait."""
+
+    def take(self, topic: str, payload: bytes) -> None: ...
+
+    def flush(self) -> bool:
+        """Pass on what was taken in this turn. True while any of it is unfinished."""
+
+
+class Subscriber:
+    def __init__(self, broker: Broker, counters: Counters) -> None:
+        # Unique, since two agents of one name would both get its deliveries.
+        self.name = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(3)}"
+        self._broker, self._counters = broker, counters
+        self._listeners: dict[str, Listener] = {}
+        self._matcher = MQTTMatcher()  # type: ignore[no-untyped-call]
+        self._outbox: deque[tuple[str, bytes]] = deque()
+        self._presence = topics.presence(self.name)
+        self._announced = False
+        self._fault = ""  # as last logged
+        self._bug = ""
+        self._messages = self._connections = 0
+        self._pauses = Pauses(_LONGEST_PAUSE_S)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
+
+    def listen(self, topic_filter: str, listener: Listener) -> None:
+        """Call before the start."""
+        self._listeners[topic_filter] = self._matcher[topic_filter] = listener
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Send what was posted, and withdraw the presence."""
+        self._stopping.set()
+        self._thread.join(_TIMEOUT_S)
+
+    def post(self, topic: str, payload: bytes) -> None:
+        """Publish on the next turn, if the broker is still there. For any thread."""
+        self._outbox.append((topic, payload))
+
+    @property
+    def health(self) -> str:
+        if not self._thread.is_alive():
+            return "DOWN: its thread is not running"
+        if self._announced:
+            return f"connected to {self._broker.address} as {self.name}"
+        return f"DOWN: {self._fault or f'connecting to {self._broker.address}'}"
+
+    def gauges(self) -> dict[str, float]:
+        return {
+            "rackloop_mqtt_connected": int(self._announced),
+            "rackloop_mqtt_thread_up": int(self._thread.is_alive()),
+            "rackloop_mqtt_connections_total": self._connections,
+            "rackloop_mqtt_messages_total": self._messages,
+        }
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._serve_connection()
+            except Exception as error:  # even a bug must not end the thread
+                if str(error) != self._fault:
+                    is_bug = not isinstance(error, RackloopError)
+                    log.warning("no MQTT until this passes: %s", error, exc_info=is_bug)
+                self._fault = str(error)
+            self._announced = False
+            self._stopping.wait(self._pauses.longer())
+
+    def _serve_connection(self) -> None:
+        session = Session(self._broker, self._take, _TIMEOUT_S, _KEEPALIVE_S, self._presence)
+        with closing(session):
+            for topic_filter in (*self._listeners, self._presence):
+                session.subscribe(topic_filter)
+            self._announce(session)
+            self._connections += 1
+            self._fault = ""
+            self._pauses.reset()
+            log.info("MQTT is %s", self.health)
+            self._take_turns(session)
+
+    def _announce(self, session: Session) -> None:
+        session.publish(self._presence, VERSION.encode(), retain=True)
+        self._announced = True
+
+    def _take_turns(self, session: Session) -> None:
+        busy = True
+        while True:
+            more = session.serve(0 if busy else _IDLE_S)
+            last = self._stopping.is_set()
+            busy = any([listener.flush() for listener in self._listeners.values()])  # noqa: C419
+            busy = busy or bool(self._outbox)
+            while self._outbox:
+                session.post(*self._outbox.popleft())
+            if last:
+                return
+            if not self._announced:
+                self._announce(session)
+                busy = True
+            if busy and not more:
+                self._stopping.wait(_TURN_S)
+
+    def _take(self, message: MQTTMessage) -> None:
+        try:
+            topic = message.topic
+            if topic == self._presence:
+                # The will of an earlier connection can come after this one's announcement.
+                self._announced &= bool(message.payload)
+                return
+            self._messages += 1
+            for listener in self._matcher.iter_match(topic):  # type: ignore[no-untyped-call]
+                listener.take(topic, message.payload)
+        except Exception as error:  # one message must not cost those behind it
+            self._counters.add("rackloop_refused_total", cause="internal")
+            if repr(error) != self._bug:
+                log.exception("cannot handle an MQTT message")
+            self._bug = repr(error)

@@ -1,0 +1,116 @@
+"""Pushers' deliveries from the broker: bounded, bound to their host, answered after the commit."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Collection
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import msgspec
+
+from rackloop.collectors.wire import topics
+from rackloop.collectors.wire.frames import FRESH_FRAMES, Delivery, Rejection
+from rackloop.core.counters import Counters
+from rackloop.core.errors import BadInput, Unavailable
+from rackloop.server.ingest import Ingest
+from rackloop.server.mqtt import Subscriber
+
+log = logging.getLogger(__name__)
+
+LARGEST_BYTES = 16 << 20
+QUEUE_BYTES = 64 << 20
+BACKLOG_BYTES = 8 << 20  # backlog is taken only below this, so fresh frames never wait long
+_OVERHEAD_BYTES = 2048  # what a waiting delivery costs besides its payload
+
+_DELIVERY = msgspec.msgpack.Decoder(Delivery)
+
+
+class _Taken(NamedTuple):
+    host: str
+    delivery: Delivery
+    size: int
+
+
+class FrameListener:
+    """Make it on the event loop."""
+
+    def __init__(
+        self, subscriber: Subscriber, ingest: Ingest, relays: Collection[str], counters: Counters
+    ) -> None:
+        self._subscriber, self._ingest, self._counters = subscriber, ingest, counters
+        self._relays = frozenset(relays)
+        self._loop = asyncio.get_running_loop()
+        self._taken: list[_Taken] = []
+        self._storing: dict[Future[None], int] = {}  # with their sizes
+        self._held_bytes = 0
+        self._stopping = False
+
+    def take(self, topic: str, payload: bytes) -> None:
+        host = topics.host_of(topic)
+        if not host:  # which would mean "any host" to the store
+            return self._reject(host, "bad_request", "the topic names no host")
+        if len(payload) > LARGEST_BYTES:
+            return self._reject(host, "too_large", f"a message may have {LARGEST_BYTES} bytes")
+        try:
+            delivery = _DELIVERY.decode(payload)
+        except (ValueError, RecursionError) as error:
+            return self._reject(host, "bad_request", f"not a delivery of frames: {error}")
+        if self._stopping:
+            return self._reject(host, "unavailable", "it is stopping")
+        is_backlog = len(delivery.frames) > FRESH_FRAMES
+        if self._held_bytes >= (BACKLOG_BYTES if is_backlog else QUEUE_BYTES):
+            return self._reject(host, "overload", "too many deliveries are waiting")
+        size = len(payload) + _OVERHEAD_BYTES
+        self._held_bytes += size
+        return self._taken.append(_Taken(host, delivery, size))
+
+    def flush(self) -> bool:
+        for finished in [future for future in self._storing if future.done()]:
+            self._held_bytes -= self._storing.pop(finished)
+        if taken := self._taken:
+            self._taken = []
+            future = asyncio.run_coroutine_threadsafe(self._store_all(taken), self._loop)
+            self._storing[future] = sum(each.size for each in taken)
+        return bool(self._storing)
+
+    async def finish(self) -> None:
+        """Turn further deliveries away, and answer those that were taken."""
+        self._stopping = True
+        await asyncio.gather(*map(asyncio.wrap_future, list(self._storing)))
+
+    async def _store_all(self, taken: list[_Taken]) -> None:
+        await asyncio.gather(*(self._store(host, delivery) for host, delivery, _ in taken))
+
+    async def _store(self, host: str, delivery: Delivery) -> None:
+        try:
+            answer = await self._ingest.frames(delivery, "" if host in self._relays else host)
+        except Unavailable as error:
+            self._reject(host, "unavailable", str(error))
+        except BadInput as error:
+            self._reject(host, "bad_request", str(error))
+        except Exception:
+            log.exception("cannot store a delivery from %s", host)
+            self._reject(host, "internal", "an internal error; see the agent's log")
+        else:
+            topic = topics.confirmations(host, self._subscriber.name)
+            self._subscriber.post(topic, msgspec.msgpack.encode(answer))
+
+    def _reject(self, host: str, cause: str, message: str) -> None:
+        self._counters.add("rackloop_refused_total", cause=cause)
+        topic = topics.rejections(host, self._subscriber.name)
+        self._subscriber.post(topic, msgspec.msgpack.encode(Rejection(cause, message)))
+
+
+@contextlib.asynccontextmanager
+async def taking_frames(
+    subscriber: Subscriber, ingest: Ingest, relays: Collection[str], counters: Counters
+) -> AsyncIterator[None]:
+    listener = FrameListener(subscriber, ingest, relays, counters)
+    subscriber.listen(topics.frames(topics.ANY, subscriber.name), listener)
+    subscriber.start()
+    try:
+        yield
+    finally:
+        await listener.finish()
+        await asyncio.to_thread(subscriber.stop)
