@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench constraints
+.PHONY: run services test lint bench constraints
 
 run: .venv/installed
 	$(BIN)/rackloop up $(ARGS)
+
+services:
+	tests/services/install
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
@@ -19,6 +22,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.pusher
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.cassandra
 
 # Pins whatever .venv holds.
 constraints:

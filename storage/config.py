@@ -1,29 +1,94 @@
-"""The [store] section."""
+"""The [store] and [store.cassandra] sections."""
 
 import os
+import re
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import msgspec
 
 from rackloop.core import limits
-from rackloop.core.clock import HOUR
+from rackloop.core.clock import HOUR, SECOND
 from rackloop.core.config import Duration, Section
+from rackloop.core.errors import BadInput
+
+CASSANDRA_PORT = 9042
+PASSWORD_VARIABLE = "RACKLOOP_CASSANDRA_PASSWORD"
 
 
 def default_data_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "rackloop"
 
 
+class CassandraUrl(NamedTuple):
+    hosts: tuple[tuple[str, int], ...]
+    keyspace: str
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        if "@" in url or "?" in url:  # not repeated, since it may hold a password
+            raise BadInput(
+                "a store's URL takes neither user, password nor options; "
+                "they belong in the config file's [store.cassandra]"
+            )
+        whole = re.fullmatch(r"cassandra://([^/]+)/([^/]+)", url)
+        hosts = []
+        for text in whole[1].split(",") if whole else [""]:
+            host = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?", text)
+            if not host or not 0 < (port := int(host[3] or CASSANDRA_PORT)) < 65536:
+                raise BadInput(
+                    f"{url!r} is not a store's URL; write one like cassandra://db1/rackloop "
+                    f"or cassandra://db1:{CASSANDRA_PORT},db2:{CASSANDRA_PORT}/rackloop"
+                )
+            hosts.append((host[1] or host[2], port))
+        assert whole
+        if not re.fullmatch(r"(?!system(_|$))[a-z][a-z0-9_]{0,47}", whole[2]):
+            raise BadInput(
+                f"{whole[2]!r} cannot name a keyspace; use up to 48 small letters, digits and "
+                "underscores, starting with a letter, and none of Cassandra's system names"
+            )
+        return cls(tuple(hosts), whole[2])
+
+
+class CassandraConfig(Section, frozen=True):
+    replication: int | None = None  # of a new keyspace; by default 3, or all nodes if fewer
+    datacenter: str = ""  # by default that of the URL's hosts
+    username: str = ""
+    password_file: Path | None = None  # otherwise the password is in the environment
+    tls: bool = False
+    tls_ca: Path | None = None  # by default the system's authorities
+    timeout: Duration = Duration(5 * SECOND)
+
+    def __post_init__(self) -> None:
+        if self.replication is not None and self.replication < 1:
+            raise ValueError("replication must be at least 1")
+        if self.password_file and not self.username:
+            raise ValueError("password_file needs a username")
+        if self.tls_ca and not self.tls:
+            raise ValueError("tls_ca needs tls = true")
+        if self.timeout < SECOND:
+            raise ValueError("timeout must be at least 1s")
+
+
 class StoreConfig(Section, frozen=True):
     data: Path = msgspec.field(default_factory=default_data_folder)
+    url: str | None = None  # of a Cassandra keyspace, which then holds the store instead of `data`
+    cassandra: CassandraConfig = msgspec.field(default_factory=CassandraConfig)
     retention: Duration | None = None  # nothing expires without one
     max_series: int = limits.SERIES
     head_samples: int = 12_000_000  # unsealed samples in memory; a large fleet gets more by itself
 
     def __post_init__(self) -> None:
+        if self.url is not None:
+            CassandraUrl.parse(self.url)
         if self.retention is not None and self.retention < HOUR:
             raise ValueError("retention must be at least 1h (m means minutes; 30 days is 30d)")
         if not 0 < self.max_series < 2**30:
             raise ValueError(f"max_series must be from 1 to {2**30 - 1}")
         if self.head_samples < 1000:
             raise ValueError("head_samples must be at least 1000")
+
+    @property
+    def place(self) -> str:
+        """Where the samples are, for people to read. It holds no secret."""
+        return self.url or str(self.data)

@@ -9,6 +9,10 @@ ConfigFile = Annotated[Path | None, Parameter(help="A TOML file; `rackloop check
 Data = Annotated[
     Path | None, Parameter(help="The store's folder. Default: ~/.local/share/rackloop.")
 ]
+Store = Annotated[
+    str | None,
+    Parameter(help="Keep the store in Cassandra: `cassandra://HOST[:PORT][,HOST...]/KEYSPACE`."),
+]
 Listen = Annotated[
     str | None, Parameter(help="HOST:PORT; port 0 takes a free one. Default: 127.0.0.1:8086.")
 ]
@@ -19,7 +23,12 @@ Mqtt = Annotated[
 
 
 def agent(
-    *, config: ConfigFile = None, data: Data = None, listen: Listen = None, mqtt: Mqtt = None
+    *,
+    config: ConfigFile = None,
+    data: Data = None,
+    store: Store = None,
+    listen: Listen = None,
+    mqtt: Mqtt = None,
 ) -> None:
     """Receive and store samples, answer queries and run rules.
 
@@ -31,6 +40,7 @@ def agent(
     ```
     rackloop agent
     rackloop agent --listen 0.0.0.0:8086 --data /var/lib/rackloop
+    rackloop agent --store cassandra://db1,db2,db3/rackloop
     rackloop agent --config /etc/rackloop/rackloop.toml
     ```
     """
@@ -38,4 +48,4 @@ def agent(
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings
 
-    run(Settings.load(config, data, listen, mqtt=mqtt))
+    run(Settings.load(config, data, listen, mqtt=mqtt, store_url=store))

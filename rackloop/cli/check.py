@@ -27,6 +27,7 @@ def check(file: Path, /) -> None:
     from rackloop.server.access import Access
     from rackloop.server.listening import tls_context
     from rackloop.server.settings import Settings
+    from rackloop.storage.backends.cassandra_secrets import client_tls, read_password
 
     settings = Settings.load(file)
     Access(settings.access)
@@ -37,13 +38,18 @@ def check(file: Path, /) -> None:
     kept = f"for {format_duration(store.retention)}" if store.retention else "for ever"
     findings = [
         ("agent", f"listens on {settings.agent.listen}, {'with' if tls else 'without'} TLS"),
-        ("store", f"keeps samples in {store.data} {kept}"),
+        ("store", f"keeps samples in {store.place} {kept}"),
         ("pusher", f"reads {', '.join(pusher.sources)} every {format_duration(pusher.interval)}"),
     ]
     if broker:
         findings.append(("mqtt", f"logs in to {broker.address} as {broker.user or 'nobody'}"))
     for relay in settings.agent.mqtt_relays:
         findings.append(("mqtt", f"{relay} may report for any host"))
+    if store.url:
+        login = store.cassandra
+        user = f"as {login.username}" if read_password(login) else "without a login"
+        secure = "with" if client_tls(login) else "without"
+        findings.append(("store", f"reaches Cassandra {user}, {secure} TLS"))
     for token in access.token:
         bound = f", writing only as host {token.host}" if token.host else ""
         findings.append(("token", f"{token.name} may {', '.join(token.scopes)}{bound}"))

@@ -1,9 +1,11 @@
 """`rackloop up`."""
 
-from rackloop.cli.agent import ConfigFile, Data, Listen
+from rackloop.cli.agent import ConfigFile, Data, Listen, Store
 
 
-def up(*, config: ConfigFile = None, data: Data = None, listen: Listen = None) -> None:
+def up(
+    *, config: ConfigFile = None, data: Data = None, store: Store = None, listen: Listen = None
+) -> None:
     """Monitor this machine: an agent, a local pusher and the default rules.
 
     It prints where to look and a query to try. A config file with rules, checks or cooling loops
@@ -20,4 +22,4 @@ def up(*, config: ConfigFile = None, data: Data = None, listen: Listen = None) -
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings
 
-    run(Settings.load(config, data, listen, default_rules=True), with_pusher=True)
+    run(Settings.load(config, data, listen, default_rules=True, store_url=store), with_pusher=True)

@@ -52,7 +52,7 @@ def greet(settings: Settings, url: str, sign_in_path: str) -> None:
     from_env = os.environ.get("RACKLOOP_TOKEN", "").strip()
     _say(
         f"rackloop {VERSION} is listening on {url}\n"
-        f"  Data:  {settings.store.data}\n"
+        f"  Data:  {settings.store.place}\n"
         f"  Token: {'from RACKLOOP_TOKEN' if from_env else token_path()}\n"
         f"  Open:  {url}{sign_in_path}\n"
         f"  Try:   {_query_command(AGENT_METRIC, url)}"

@@ -34,6 +34,7 @@ class Settings:
         listen: str | None = None,
         default_rules: bool = False,
         mqtt: str | None = None,
+        store_url: str | None = None,
     ) -> Self:
         """The options override the file. The default rules yield to any of its own."""
         config = Config.load(path)
@@ -44,6 +45,8 @@ class Settings:
             agent = replace(agent, mqtt=mqtt)
         if data is not None:
             store = replace(store, data=data)
+        if store_url is not None:
+            store = replace(store, url=store_url)
         rules = config
         if default_rules and not any(name in config.tables for name in OPERATOR_SECTIONS):
             with as_file(files("rackloop.analytics") / "defaults.toml") as defaults:

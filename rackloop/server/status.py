@@ -76,7 +76,7 @@ class Status:
         return Report(
             version=VERSION,
             uptime_seconds=self._uptime_seconds(),
-            data=str(self._settings.store.data),
+            data=self._settings.store.place,
             retention=format_duration(retention) if retention else None,
             series=self._store.catalogue.size,
             span=self._store.span(),

@@ -1,7 +1,7 @@
 import pytest
 
 from rackloop.core.counters import Counters
-from rackloop.storage.backends.sqlite import SqliteBackend
+from rackloop.storage.backends.opening import open_backend
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.store import Store
 from tests.storage.naive import NOW
@@ -38,9 +38,11 @@ class Site:
         return self.counters.totals().get(name.encode(), 0)
 
 
-@pytest.fixture
-def connect(tmp_path):
-    return lambda: SqliteBackend(tmp_path / "data")
+@pytest.fixture(params=["sqlite", "cassandra"])
+def connect(request, tmp_path):
+    """Opens a backend, each time on the same place."""
+    url = request.getfixturevalue("cassandra_url") if request.param == "cassandra" else None
+    return lambda: open_backend(StoreConfig(data=tmp_path / "data", url=url))
 
 
 @pytest.fixture

@@ -1,0 +1,93 @@
+"""The shared backend: a Cassandra keyspace that several agents use at once."""
+
+from collections.abc import Iterator, Sequence
+
+from cassandra import ConsistencyLevel
+
+from rackloop.storage.backends.cassandra_listing import Listing
+from rackloop.storage.backends.cassandra_registers import Registers
+from rackloop.storage.backends.cassandra_rows import NumberedRows
+from rackloop.storage.backends.cassandra_schema import prepare_keyspace
+from rackloop.storage.backends.cassandra_session import Session
+from rackloop.storage.config import CassandraConfig
+
+_CATALOGUE = 0  # the one owner in its table
+
+
+class CassandraBackend:
+    shared = True
+
+    def __init__(self, url: str, config: CassandraConfig) -> None:
+        self._session = session = Session(url, config)
+        try:
+            widths = prepare_keyspace(session, config.replication)
+            self._chunks, self._records, self._blobs = (
+                NumberedRows(session, table, widths[table])
+                for table in ("catalogue", "journals", "blobs")
+            )
+            self._registers = Registers(session)
+            self._journals = Listing(self._registers, "the list of journals", self._records)
+            self._parts = Listing(self._registers, "the list of parts", self._blobs)
+            self._append_chunk = session.prepare(
+                "INSERT INTO {keyspace}.catalogue (owner, bucket, number, bytes, mark) "
+                "VALUES (?, ?, ?, ?, ?) IF NOT EXISTS"
+            )
+            self._chunk_mark = session.prepare(
+                "SELECT mark FROM {keyspace}.catalogue WHERE owner=? AND bucket=? AND number=?",
+                ConsistencyLevel.LOCAL_SERIAL,
+            )
+        except BaseException:
+            session.close()
+            raise
+
+    def append_catalogue(self, position: int, chunk: bytes) -> bool:
+        key = _CATALOGUE, self._chunks.bucket(position), position
+        return self._session.claim(
+            lambda mark: self._append_chunk.bind((*key, chunk, mark)),
+            winner=lambda: self._session.run(self._chunk_mark, *key)[0][0],
+        )
+
+    def read_catalogue(self, position: int) -> Iterator[bytes]:
+        return self._chunks.read_from(_CATALOGUE, position)
+
+    def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
+        self._journals.write(journal, sequence, records)
+
+    def read_journal(self, journal: int, sequence: int) -> Iterator[bytes]:
+        return self._records.read_from(journal, sequence)
+
+    def trim_journal(self, journal: int, sequence: int) -> None:
+        self._journals.free(journal, below=sequence)
+
+    def list_journals(self) -> list[int]:
+        return self._journals.owners()
+
+    def drop_journal(self, journal: int) -> None:
+        self._journals.free(journal)
+
+    def put_blobs(self, part: int, number: int, blobs: Sequence[bytes]) -> None:
+        self._parts.write(part, number, blobs)
+
+    def get_blobs(self, part: int, numbers: Sequence[int]) -> list[bytes | None]:
+        return self._blobs.read(part, numbers)
+
+    def list_parts(self) -> list[int]:
+        return self._parts.owners()
+
+    def drop_part(self, part: int) -> None:
+        self._parts.free(part)
+
+    def register_version(self, name: str) -> int:
+        return self._registers.version(name)
+
+    def read_register(self, name: str) -> tuple[int, bytes]:
+        return self._registers.read(name)
+
+    def swap_register(self, name: str, version: int, value: bytes) -> bool:
+        return self._registers.swap(name, version, value)
+
+    def disk_bytes(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,46 @@
+"""Registers in Cassandra, swapped by lightweight transactions."""
+
+from cassandra import ConsistencyLevel
+
+from rackloop.core.errors import Unavailable
+from rackloop.storage.backends.cassandra_session import Session
+
+
+class Registers:
+    """A swap that returns True is committed at a quorum, so plain reads at a quorum show it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        head = "SELECT version, mark FROM {keyspace}.registers WHERE name = ? AND piece = 0"
+        self._head = session.prepare(head)
+        self._settled_head = session.prepare(head, ConsistencyLevel.LOCAL_SERIAL)
+        self._whole = session.prepare(
+            "SELECT version, value FROM {keyspace}.registers WHERE name = ?"
+        )
+        self._swap = session.prepare("""
+            BEGIN BATCH
+                UPDATE {keyspace}.registers SET version = ?, mark = ? WHERE name = ? AND piece = 0
+                IF version = ?;
+                UPDATE {keyspace}.registers SET value = ? WHERE name = ? AND piece = 1;
+            APPLY BATCH
+        """)
+
+    def version(self, name: str) -> int:
+        rows = self._session.run(self._head, name)
+        return rows[0][0] if rows else 0
+
+    def read(self, name: str) -> tuple[int, bytes]:
+        rows = self._session.run(self._whole, name)
+        return (rows[0][0], rows[1][1]) if rows else (0, b"")
+
+    def swap(self, name: str, version: int, value: bytes) -> bool:
+        def winner() -> object:
+            current, mark = (self._session.run(self._settled_head, name) or [(0, None)])[0]
+            if current > version + 1:
+                raise Unavailable(f"{self._session.url}: a change of {name} timed out")
+            return mark
+
+        expected = version or None  # a null in a condition is compared, never written
+        return self._session.claim(
+            lambda mark: self._swap.bind((version + 1, mark, name, expected, value, name)), winner
+        )

@@ -1,0 +1,140 @@
+"""Creates what a keyspace lacks, and checks what it has. Several agents may do so at once."""
+
+import contextlib
+import logging
+import uuid
+
+from rackloop.core.errors import BadInput, Unavailable
+from rackloop.storage.backends.backend import FORMAT_VERSION, check_format
+from rackloop.storage.backends.cassandra_session import Session
+
+log = logging.getLogger(__name__)
+
+# Rows in a partition. Those of the largest size make one of under 100 MB.
+BUCKET_WIDTHS = {"catalogue": 32, "journals": 32, "blobs": 64}
+
+_USUAL_REPLICATION = 3
+_SCHEMA_CHANGE_S = 60
+_TABLE_IDS = uuid.UUID("6f0c2b1e-5d57-4c0b-9a43-7d1f3e8a2c95")
+
+_FORMAT = "(key int PRIMARY KEY, version int, store uuid, widths frozen<map<text, int>>)"
+_NUMBERED = """(
+    owner bigint, bucket bigint, number bigint, bytes blob, mark uuid,
+    PRIMARY KEY ((owner, bucket), number)
+)"""
+# The version has a row of its own, so that asking for it never reads the value.
+_REGISTERS = """(
+    name text, piece int, version bigint, mark uuid, value blob, PRIMARY KEY (name, piece)
+)"""
+# A delete frees disk when compaction brings it together with its data. Levelled compaction does
+# so as writes go on, and at every flush while a table is smaller than one SSTable; journals
+# always are. Deletes are repeated until all replicas have them, so the grace only serves hints.
+_OPTIONS = """
+    compaction = {{'class': 'LeveledCompactionStrategy', 'sstable_size_in_mb': {megabytes}}}
+    AND compression = {{'enabled': false}}
+    AND bloom_filter_fp_chance = 0.01
+    AND gc_grace_seconds = 86400
+    AND memtable_flush_period_in_ms = 600000
+    AND speculative_retry = '50ms'
+"""
+_TABLES = {
+    "catalogue": f"{_NUMBERED} WITH {_OPTIONS.format(megabytes=160)}",
+    "journals": f"{_NUMBERED} WITH {_OPTIONS.format(megabytes=960)}",
+    "blobs": f"{_NUMBERED} WITH {_OPTIONS.format(megabytes=160)}",
+    "registers": f"{_REGISTERS} WITH {_OPTIONS.format(megabytes=160)}",
+}
+
+
+def prepare_keyspace(session: Session, replication: int | None) -> dict[str, int]:
+    """The bucket widths that the store was created with."""
+    if not session.local_nodes:
+        raise BadInput(f"{session.url} has no node in datacenter {session.datacenter!r}")
+    _create_keyspace(session, replication)
+    _check_replication(session, replication)
+    format_id = uuid.uuid5(_TABLE_IDS, session.keyspace)
+    _create_table(session, "format", f"{_FORMAT} WITH ID = {format_id}")
+    store, widths = _read_format(session)
+    # Two nodes that create a table at once would each invent an id for it, and then disagree.
+    for name, definition in _TABLES.items():
+        _create_table(session, name, f"{definition} AND ID = {uuid.uuid5(store, name)}")
+    with session.explaining():
+        session.cluster.control_connection.wait_for_schema_agreement()
+    _check_commit_logs(session)
+    return widths
+
+
+def _create_keyspace(session: Session, replication: int | None) -> None:
+    if session.keyspace in session.cluster.metadata.keyspaces:
+        return
+    nodes = len(session.local_nodes)
+    copies = replication or min(_USUAL_REPLICATION, nodes)
+    if copies > nodes:
+        raise Unavailable(
+            f"{session.url}: replication = {copies} needs as many nodes, "
+            f"and datacenter {session.datacenter!r} has {nodes}"
+        )
+    strategy = {"class": "NetworkTopologyStrategy", session.datacenter: copies}
+    session.run(
+        f'CREATE KEYSPACE IF NOT EXISTS "{session.keyspace}" WITH replication = %s',
+        strategy,
+        timeout=_SCHEMA_CHANGE_S,
+    )
+    with session.explaining():
+        session.cluster.refresh_keyspace_metadata(session.keyspace)
+
+
+def _create_table(session: Session, name: str, definition: str) -> None:
+    # Looking first lets a user without the right to create open a store that exists.
+    query = "SELECT id FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
+    if not session.run(query, session.keyspace, name):
+        session.run(
+            f'CREATE TABLE IF NOT EXISTS "{session.keyspace}".{name} {definition}',
+            timeout=_SCHEMA_CHANGE_S,
+        )
+
+
+def _read_format(session: Session) -> tuple[uuid.UUID, dict[str, int]]:
+    table = f'"{session.keyspace}".format'
+    with session.explaining():
+        session.cluster.control_connection.wait_for_schema_agreement()
+    # The version is read alone, since a later format may have other columns.
+    while not (rows := session.run(f"SELECT version FROM {table} WHERE key = 0")):
+        insert = session.prepare(
+            f"INSERT INTO {table} (key, version, store, widths) VALUES (0, ?, ?, ?) IF NOT EXISTS"
+        )
+        session.claim(
+            lambda store: insert.bind((FORMAT_VERSION, store, BUCKET_WIDTHS)),  # noqa: B023
+            winner=lambda: None,  # any will do
+        )
+    check_format(rows[0][0], session.url)
+    [(store, widths)] = session.run(f"SELECT store, widths FROM {table} WHERE key = 0")
+    return store, dict(widths)
+
+
+def _check_replication(session: Session, replication: int | None) -> None:
+    query = "SELECT replication, durable_writes FROM system_schema.keyspaces WHERE keyspace_name=%s"
+    for strategy, durable in session.run(query, session.keyspace):
+        setting = strategy.get(session.datacenter) or strategy.get("replication_factor", "0")
+        copies = int(setting.partition("/")[0])
+        if not copies:
+            raise BadInput(f"{session.url} has no replica in datacenter {session.datacenter!r}")
+        if not durable:
+            raise BadInput(f"{session.url} skips the commit log; set its durable_writes to true")
+        wanted = replication or max(copies, min(_USUAL_REPLICATION, len(session.local_nodes)))
+        if copies != wanted:
+            log.warning(
+                "%s has replication %d, not %d; change it with ALTER KEYSPACE and a full repair",
+                *(session.url, copies, wanted),
+            )
+
+
+def _check_commit_logs(session: Session) -> None:
+    query = "SELECT value FROM system_views.settings WHERE name = 'commitlog_sync'"
+    for node in session.local_nodes:
+        with contextlib.suppress(Unavailable):  # it is down, or this user may not look
+            if session.run(query, host=node) == [("periodic",)]:
+                log.warning(
+                    "Cassandra on %s acknowledges writes before its disk has them, so a power cut "
+                    "can lose samples; set commitlog_sync: batch in its cassandra.yaml",
+                    node.address,
+                )
