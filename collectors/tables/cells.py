@@ -66,6 +66,8 @@ def read_cells(text: TextIO, layout: Layout) -> Iterator[list[Cells]]:
 
         time = columns[layout.times[0]]
         unwanted = time.where(time.title)
+        if unwanted.any():
+            _check_repeated_headers(columns, unwanted, header)
         if time.where("").any():
             unwanted |= np.logical_and.reduce([column.where("") for column in columns])
         if unwanted.any():
@@ -104,6 +106,16 @@ def _frames(text: TextIO, header: Header, width: int) -> Iterator[pd.DataFrame]:
             line = header.line + int(quote[1]) + 1
             raise BadInput(f"line {line}: a quotation mark is never closed") from None
         raise BadInput(str(error).strip()) from None
+
+
+def _check_repeated_headers(columns: list[Cells], headers: Mask, first: Header) -> None:
+    """Where files were joined, the rows below another header would go to the wrong columns."""
+    alike = np.logical_and.reduce([column.where(column.title) for column in columns])
+    if len(lines := columns[0].lines[headers & ~alike]):
+        raise BadInput(
+            f"line {lines[0]} is a header that differs from the one in line {first.line}; "
+            "import each part as a file of its own"
+        )
 
 
 def _check_unnamed(columns: list[Cells], header: Header) -> None:

@@ -17,6 +17,7 @@ _SEPARATORS = ",;\t|"
 _TITLE_LINES = 100
 _TIME_COLUMNS = ("time", "timestamp", "datetime", "date")
 _NAME_COLUMNS = ("metric", "sensor", "name")
+_LABEL_COLUMNS = ("host", "hostname", "node", "nodename", "rack", "cluster", "socket")
 # Identifiers only look like numbers: Slurm's array tasks 7.1 and 7.10 are different jobs.
 _IDENTIFIER = re.compile(r"(.*_|job)?ids?")
 
@@ -41,6 +42,7 @@ class Layout(NamedTuple):
     labels: dict[str, int]  # in a long table, `__name__` is one of them
     fields: list[Field]
     exported: bool = False  # written by rackloop, so every cell means exactly what it says
+    assumed_labels: tuple[str, ...] = ()  # those that no option named
 
 
 def read_layout(text: TextIO, options: TableOptions) -> Layout:
@@ -120,6 +122,15 @@ def _assign(header: Header, options: TableOptions) -> Layout:
         labels[NAME] = columns.take(names[0], "--name")
         value = columns.find(options.value or "value", "--value")
 
+    # As readings, these columns would leave the rows of different machines in one series.
+    taken = {*labels, *(tag.partition("=")[0] for tag in options.tag)}
+    assumed = tuple(
+        name
+        for name in columns.among(_LABEL_COLUMNS)
+        if name not in taken and columns.find(name, "--label") not in {*texts, value}
+    )
+    labels |= {name: columns.take(name, "--label") for name in assumed}
+
     fields = []
     for position, name in columns.metric_names().items():
         is_text = position in texts or bool(_IDENTIFIER.fullmatch(_plain(name)))
@@ -128,7 +139,7 @@ def _assign(header: Header, options: TableOptions) -> Layout:
         fields.append(Field(position, name, is_text))
     if not fields:
         raise BadInput("no column is left to hold readings")
-    return Layout(header, times, labels, fields)
+    return Layout(header, times, labels, fields, assumed_labels=assumed)
 
 
 def _default_times(columns: "_Columns") -> list[int]:

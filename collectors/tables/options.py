@@ -14,7 +14,8 @@ class TableOptions:
         The column of times; twice for a date and a time of day. Default: the one called time,
         timestamp, datetime or date.
     label
-        A column that says what was measured, as COLUMN or LABEL=COLUMN. Repeatable.
+        A column that says what was measured, as COLUMN or LABEL=COLUMN. Repeatable. Columns
+        called host, hostname, node, nodename, rack, cluster or socket need none.
     name
         In a long table, the column of metric names. Default: metric, sensor or name, if there
         is a column called value.

@@ -16,7 +16,10 @@ from rackloop.core.arrays import Bytes, Ints
 from rackloop.core.errors import BadInput
 from rackloop.core.series import NAME, series_key
 
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*( ?[%°].?| [A-Za-z/]{1,5}|[kKMG]?(W|J|Hz|i?B))")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s?[%°µA-Za-z/]{1,5}")
+_TITLE_UNIT = re.compile(r"[\[(](\D+)[\])]$")
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_JOB = re.compile(r"job.?ids?", re.IGNORECASE)
 
 
 class Rows(NamedTuple):
@@ -50,9 +53,11 @@ class TableReader:
         fields = self.layout.fields
         for columns in read_cells(self._text, self.layout):
             times = self._times.read(_joined([columns[index] for index in self.layout.times]))
-            self._numbers.learn_decimal_mark(
-                [columns[field.position] for field in fields if not field.is_text]
-            )
+            self._check_assumed_labels(columns)
+            numeric = [field.position for field in fields if not field.is_text]
+            for position in numeric:
+                columns[position] = _without_unit(columns[position])
+            self._numbers.learn_decimal_mark([columns[position] for position in numeric])
             shape = (len(fields), len(times))
             bits, kinds = np.empty(shape, np.int64), np.empty(shape, np.uint8)
             texts: dict[int, str] = {}
@@ -74,6 +79,8 @@ class TableReader:
     def notes(self) -> list[str]:
         """What was decided on the user's behalf."""
         notes = []
+        if self.layout.assumed_labels:
+            notes.append(f"taken as labels: {', '.join(self.layout.assumed_labels)}")
         if self._times.met_unzoned_date and not self._options.timezone:
             notes.append("dates without a zone were read as UTC (see --timezone)")
         if self._first_text and not self.layout.exported:
@@ -113,11 +120,24 @@ class TableReader:
                 f"or name {column.title!r} with --label, --text or --skip"
             )
 
+    def _check_assumed_labels(self, columns: list[Cells]) -> None:
+        """Numbers below `node` may be the machines' names, or their power."""
+        for label in self.layout.assumed_labels:
+            column = columns[self.layout.labels[label]]
+            cells = list(filter(None, column.texts))
+            if cells and all(map(_NUMBER.fullmatch, cells)):
+                raise BadInput(
+                    f"{column.place(column.texts.index(cells[0]))} may be a name or a reading; "
+                    f"pass --label {column.title!r}, or rename a column of readings"
+                )
+
     def _check_text_columns(self) -> None:
-        """With no label at all, a text column probably says which machine a row is about."""
+        """Until the user has sorted the text columns, any may say which device a row is about."""
         if self.layout.exported or self._options.label or self._options.text:
             return
         for field, place in self._first_text.items():
+            if _JOB.fullmatch(self._title(field)) and self.layout.assumed_labels:
+                continue
             raise BadInput(
                 f"{place} is text; if it says what was measured, name {self._title(field)!r} "
                 "with --label, otherwise with --text or --skip"
@@ -145,6 +165,14 @@ class TableReader:
 
     def _title(self, field: Field) -> str:
         return self.layout.header.cells[field.position]
+
+
+def _without_unit(column: Cells) -> Cells:
+    """`55.1 W` below `power.draw [W]`, as nvidia-smi writes it, is the number 55.1."""
+    if not (unit := _TITLE_UNIT.search(column.title)):
+        return column
+    suffix = re.compile(rf"(?<=\d)\s?{re.escape(unit[1])}$")
+    return column._replace(texts=[suffix.sub("", text) for text in column.texts])
 
 
 def _joined(columns: list[Cells]) -> Cells:

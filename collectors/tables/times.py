@@ -9,22 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rackloop.collectors.tables.cells import Cells
+from rackloop.collectors.tables.dates import YEAR_LAST, is_zoned, respell
 from rackloop.core.arrays import Ints
 from rackloop.core.clock import EARLIEST, LATEST
 from rackloop.core.errors import BadInput
-from rackloop.core.timetext import epoch_unit_ns
+from rackloop.core.timetext import epoch_unit_ns, looks_like_epoch
 
 _EPOCH = re.compile(r"-?\d{1,19}([.,]\d+)?")
-_FIRST_EPOCH = 10**8  # smaller numbers are elapsed seconds or a spreadsheet's days
-_COMPACT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){0,2}")
-_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d\d?")
-_YEAR_FIRST = re.compile(r"(\d{4})[./](\d\d?)[./](\d\d?)")
-_YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d{4}),?")
-_NAMED_MONTH = re.compile(
-    r"(?=.*\b\d{4}\b)(?=.*(?<![\d:])\d\d?(?![\d:])).*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)",
-    re.IGNORECASE,
-)
-_ZONED = re.compile(r":\d\d.*(Z|[-+]\d\d(:?\d\d)?|UTC|GMT)( \d{4})?$")
 _NO_TIME = np.iinfo(np.int64).min  # pandas's NaT
 
 
@@ -57,7 +48,7 @@ class TimeReader:
         if not _EPOCH.fullmatch(text):
             raise BadInput(f"{column.place(code)} is not an epoch time; correct or remove the row")
         number = int(text) if text.isdecimal() else Decimal(text.replace(",", "."))
-        if not self._unit_ns and (number < _FIRST_EPOCH or _COMPACT_DATE.fullmatch(text)):
+        if not self._unit_ns and not looks_like_epoch(text):
             raise BadInput(
                 f"{column.place(code)} does not look like an epoch time; save the column as "
                 "dates, give their pattern with --time-format, or the unit with --precision"
@@ -75,16 +66,12 @@ class TimeReader:
             fault = f"does not match --time-format {self._pattern!r}"
         else:
             self._learn_order(column)
-            texts = list(map(self._respell, column.texts))
-            zoned = np.array([bool(_ZONED.search(text)) for text in texts])
+            texts = [respell(text, bool(self._day_first)) for text in column.texts]
+            zoned = np.array(list(map(is_zoned, texts)))
             times = np.empty(len(texts), np.int64)
             # Apart, because pandas lends a date without an offset that of the one before.
             for codes in (np.flatnonzero(zoned), np.flatnonzero(~zoned)):
                 times[codes] = _parse([texts[code] for code in codes], "ISO8601")
-            for code in np.flatnonzero(times == _NO_TIME):
-                times[code] = _parse([texts[code]], "mixed")[0]
-                if times[code] == _NO_TIME:
-                    break
             fault = (
                 "is not a date that rackloop can read; remove the row, "
                 "or give a pattern such as --time-format '%d/%m/%y %H:%M'"
@@ -108,12 +95,14 @@ class TimeReader:
         for code, text in enumerate(column.texts):
             if self._day_first is not None:
                 return
-            if date := _YEAR_LAST.match(text):
+            if date := YEAR_LAST.match(text):
                 first, second = int(date[1]), int(date[3])
                 if date[2] == "." or max(first, second) > 12:
                     self._day_first = second <= 12
                 elif first != second and not doubt:
                     clock = ":".join(["%H", "%M", "%S"][: text.count(":") + 1]) * (":" in text)
+                    if text.upper().endswith((" AM", " PM")):
+                        clock = clock.replace("%H", "%I") + " %p"
                     day, month = (
                         f"{date[2].join(order)} {clock}".strip()
                         for order in (["%d", "%m", "%Y"], ["%m", "%d", "%Y"])
@@ -124,18 +113,6 @@ class TimeReader:
                     )
         if doubt and self._day_first is None:
             raise BadInput(doubt)
-
-    def _respell(self, text: str) -> str:
-        """A numeric date in ISO order; nothing for text that pandas would complete by guessing."""
-        if _ISO_DATE.match(text):
-            return text
-        if date := _YEAR_FIRST.match(text):
-            year, month, day = date.groups()
-        elif date := _YEAR_LAST.match(text):
-            month, day, year = date.group(3, 1, 4) if self._day_first else date.group(1, 3, 4)
-        else:
-            return text if _NAMED_MONTH.match(text) else ""
-        return f"{year}-{month:0>2}-{day:0>2}{text[date.end() :]}" if int(month) <= 12 else ""
 
 
 def _parse(texts: list[str], pattern: str) -> Ints:

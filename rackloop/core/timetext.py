@@ -21,6 +21,8 @@ _UNITS = {
 _NUMBER = r"\d+(?:\.\d+)?"
 _TERM = re.compile(rf"({_NUMBER})(ms|us|ns|[ywdhms])")
 _DURATION = re.compile(rf"(?:{_TERM.pattern})+")
+_FIRST_EPOCH = 10**8  # smaller numbers are years, elapsed seconds or a spreadsheet's days
+_COMPACT_DATE = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){0,2}")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -39,6 +41,11 @@ def format_duration(duration_ns: int) -> str:
             count, duration_ns = divmod(duration_ns, size)
             terms.append(f"{count}{unit}")
     return "".join(terms) or "0s"
+
+
+def looks_like_epoch(number: str) -> bool:
+    """False for 2026, 3600 and 202603011400, whose writers hardly mean the 1970s."""
+    return float(number.replace(",", ".")) >= _FIRST_EPOCH and not _COMPACT_DATE.fullmatch(number)
 
 
 def epoch_unit_ns(number: float) -> int:
@@ -65,6 +72,11 @@ def _parse_time(text: str, now_ns: int) -> int:
     if text.startswith("now-") or _DURATION.fullmatch(text):
         return now_ns - parse_duration(text.removeprefix("now-"))
     if re.fullmatch(rf"-?{_NUMBER}", text):
+        if text != "0" and not looks_like_epoch(text):
+            raise BadInput(
+                f"{text!r} does not look like an epoch time; write a date like 2026-03-01, "
+                "or give a unit, like 90m"
+            )
         return int(Decimal(text) * epoch_unit_ns(float(text)))
     try:
         moment = datetime.fromisoformat(text).astimezone(UTC)

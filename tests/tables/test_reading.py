@@ -98,6 +98,11 @@ def test_saved_forms_read_alike(form):
         "2024-03-14T10:00:00Z", "2024-03-14 11:00:00+01:00", "2024-03-14 10:00:00 UTC",
         "2024/03/14 10:00", "14/03/2024 10:00:00", "3/14/2024 10:00 AM", "14.03.2024 10:00",
         "14 Mar 2024 10:00:00", "March 14, 2024 10:00", "Thu Mar 14 10:00:00 UTC 2024",
+        "2024-03-14 11:00:00 GMT+1", "2024-03-14 11:00 UTC+01:00", "14 Mar 2024 05:00 GMT-0500",
+        "2024-03-14 15:30:00 +0530", "2024-03-14 11:00:00 +0100 CET", "2024-3-14 10:00:00,0",
+        "Thu Mar 14 2024 11:00:00 GMT+0100 (Central European Standard Time)", "2024-03-14 10",
+        "14/Mar/2024:11:00:00 +0100", "Thursday, March 14th 2024 at 10:00 am", "14-Mar-2024 10:00",
+        "3/14/2024 12:00 AM -10:00", "3/14/2024 12:00 PM +02", "3/14/2024 1:00 PM +03",
     ],
 )  # fmt: skip
 def test_spellings_of_a_time(text):
@@ -134,6 +139,14 @@ def test_a_stated_unit_allows_small_epoch_numbers():
         (["Mar 14 10:00"], {}, "line 2.*not a date"),
         (["14 Mar 2024 10:00 CEST"], {}, "line 2.*not a date"),
         (["2024-03-14", "now"], {}, "line 3.*not a date"),
+        (["2024-03-14 10-05-07"], {}, "line 2.*not a date"),
+        (["2024-03-14 10-05"], {}, "line 2.*not a date"),
+        (["2024-03-14 10:00 EST"], {}, "line 2.*not a date"),
+        (["10:00 03/04/2024"], {}, "line 2.*not a date"),
+        (["2024-14-03 10:00"], {}, "line 2.*not a date"),
+        (["3/14/2024 14:00 PM"], {}, "line 2.*not a date"),
+        (["31 Feb 2024"], {}, "line 2.*not a date"),
+        (["04/03/2024 10:00 PM"], {}, "line 2.*'%d/%m/%Y %I:%M %p'"),
         (["9999-01-01"], {}, "line 2"),
         (["45365.41"], {}, "line 2.*does not look like an epoch"),
         (["2024031410"], {}, "line 2.*--time-format"),
@@ -181,9 +194,17 @@ def test_a_stray_word_among_numbers_is_named(text):
         values("1.5", text)
 
 
-def test_numbers_with_units_do_not_pass_for_text():
-    with pytest.raises(BadInput, match="'210 W' is not a number"):
-        read("time,host,power\n1710410400,a,210 W\n", label=["host"])
+@pytest.mark.parametrize("text", ["210 W", "1.2kWh", "45C", "45 °C", "12V", "3%", "900rpm"])
+def test_numbers_with_units_do_not_pass_for_text(text):
+    with pytest.raises(BadInput, match=f"'{text}' is not a number"):
+        read(f"time,host,power\n1710410400,a,{text}\n", label=["host"])
+
+
+def test_cells_may_repeat_the_unit_of_their_header_but_no_other():
+    text = "timestamp, power.draw [W], util (%)\n1710410400, 55.5 W, 3%\n1710410700, [N/A], 4\n"
+    assert read(text) == {("power_draw_w", T0): 55.5, ("util", T0): 3, ("util", T1): 4}
+    with pytest.raises(BadInput, match=r"'55\.5 kW' is not a number"):
+        read(text.replace("5 W", "5 kW"))
 
 
 def test_labels_stay_as_written():
@@ -212,18 +233,52 @@ def test_a_repeated_text_is_kept_where_rows_are_out_of_order(tiny_chunks):
 
 
 def test_a_forgotten_label_is_noticed():
-    with pytest.raises(BadInput, match=r"line 2, column node: 'n1' is text.*--label"):
-        read(PLAIN)
+    with pytest.raises(BadInput, match=r"line 2, column device: 'n1' is text.*--label"):
+        read(PLAIN.replace("node", "device"))
+    with pytest.raises(BadInput, match=r"column disk: 'sda' is text.*--label"):
+        read("time,host,disk,x\n1710410400,a,sda,1\n")
+
+
+@pytest.mark.parametrize("options", [{}, {"label": ["node"]}, {"label": ["rack"]}])
+def test_columns_that_name_a_place_are_labels(options):
+    text = "time,Node,rack,job_id,x\n1710410400,n1,r1,7,5\n1710410700,n2,r2,,6\n"
+    assert read(text, **options) == {
+        ('x{node="n1",rack="r1"}', T0): 5,
+        ('x{node="n2",rack="r2"}', T1): 6,
+        ('job_id{node="n1",rack="r1"}', T0): "7",
+    }
+
+
+@pytest.mark.parametrize("place", ["node", "socket"])
+def test_numbered_places_do_not_pass_for_readings(place):
+    text = f"time,{place},x\n1710410400,1,5\n1710410700,2,6\n"
+    with pytest.raises(BadInput, match=f"line 2, column {place}: '1' may be a name.*--label"):
+        read(text)
+    assert read(text, label=[place]) == {(f'x{{{place}="1"}}', T0): 5, (f'x{{{place}="2"}}', T1): 6}
+
+
+def test_options_outrank_the_names_of_columns():
+    text = "time,node,rack,host,x\n1710410400,a,r1,b,5\n"
+    assert read(text, label=["host=node"], text=["rack"], skip=["host"]) == {
+        ('x{host="a"}', T0): 5,
+        ('rack{host="a"}', T0): "r1",
+    }
+
+
+@pytest.mark.parametrize("header", ["time,y,x", "time,x,z", "time,x"])
+def test_a_second_header_with_other_columns_stops_the_import(header):
+    with pytest.raises(BadInput, match="line 3 is a header that differs from the one in line 1"):
+        read(f"time,x,y\n1710410400,1,2\n{header}\n1710410700,3\n")
 
 
 @pytest.mark.parametrize("gap", [0, 7])
 def test_rows_never_overwrite_each_other_silently(tiny_chunks, gap):
     filler = "".join(f"{1710410500 + n},0,1\n" for n in range(gap))
-    text = f"time,socket,x\n1710410400,0,1\n{filler}1710410400,1,2\n"
+    text = f"time,core,x\n1710410400,0,1\n{filler}1710410400,1,2\n"
     with pytest.raises(BadInput, match=f"lines 2 and {3 + gap} give .* different values.*--label"):
         read(text)
     assert read(text, keep_last=True)["x", T0] == 2
-    assert len(read(text, label=["socket"])) == 2 + gap
+    assert len(read(text, label=["core"])) == 2 + gap
 
 
 def test_rows_may_fill_different_columns_of_one_time():
