@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from rackloop.cli import influx_dump
 from rackloop.cli.options import Url
 from rackloop.cli.source import STDIN, Source, open_source, source_name
 from rackloop.cli.terminal import counted, note, printable
@@ -18,6 +19,7 @@ from rackloop.core.receipt import Receipt
 from rackloop.core.timetext import parse_duration
 
 _EXPORTED_CSV = b"time,__name__,"
+_UNLIKE_LINES = {"no_measurement", "no_fields", "bad_tag", "bad_field"}
 _SHOWN_REFUSALS = 20
 _NO_TABLE_OPTIONS = TableOptions()
 
@@ -125,12 +127,23 @@ def _import_file(
             table = dataclasses.replace(table, tag=[*table.tag, f"db={db}"]) if db else table
             unit_ns = parse_duration(f"1{precision}") if precision else None
             return import_table(connection, source, table, unit_ns, tally.add)
-        with source.progress() as advance:
-            for receipt in send_lines(connection, source.content, db, precision):
+        _import_lines(connection, source, tally, db, precision)
+    unread = tally.refused.keys() & _UNLIKE_LINES and not tally.stored and not file_format
+    return ["read as line protocol; for a table, pass --format csv"] if unread else []
+
+
+def _import_lines(
+    connection: Connection, source: Source, tally: _Tally, db: str | None, precision: str | None
+) -> None:
+    is_dump = source.content.peek(1).startswith(influx_dump.OPENINGS)
+    sections = influx_dump.sections(source.content) if is_dump else [(None, source.content)]
+    lines_read = 0
+    with source.progress() as advance:
+        for own_db, lines in sections:
+            for receipt in send_lines(connection, lines, db or own_db, precision, lines_read):
+                lines_read += receipt.lines_read
                 tally.add(receipt)
                 advance()
-    unread = tally.refused and not tally.stored and not file_format
-    return ["read as line protocol; for a table, pass --format csv"] if unread else []
 
 
 def _is_table(source: Source, table: TableOptions) -> bool:

@@ -23,10 +23,14 @@ def send_batch(connection: Connection, encoded: bytes) -> Receipt:
 
 
 def send_lines(
-    connection: Connection, source: IO[bytes], db: str | None = None, precision: str | None = None
+    connection: Connection,
+    source: IO[bytes],
+    db: str | None = None,
+    precision: str | None = None,
+    lines_before: int = 0,
 ) -> Iterator[Receipt]:
-    """A receipt for each piece, with line numbers that count from the start of `source`."""
-    unread, lines_before, more = b"", 0, True
+    """A receipt for each piece, with line numbers that count on from `lines_before`."""
+    unread, more = b"", True
     while more:
         fresh = source.read(PIECE_BYTES)
         more = len(fresh) == PIECE_BYTES

@@ -39,7 +39,7 @@ class Cause(IntEnum):
 
 _EXPLANATIONS = {
     Cause.NO_MEASUREMENT: "the measurement is missing",
-    Cause.NO_FIELDS: "the line has no fields",
+    Cause.NO_FIELDS: "the line has no fields (they follow a space with no backslash before it)",
     Cause.BAD_TAG: "a tag is not name=value (a backslash at its end escapes the separator)",
     Cause.BAD_FIELD: "a field is not name=value (a backslash at the end of a tag escapes the "
     "space after it)",

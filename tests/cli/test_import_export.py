@@ -81,6 +81,43 @@ def test_pieces_may_end_anywhere(rackloop, module_agent, monkeypatch, piece_byte
     assert rackloop("export", f'{{__name__=~"{name}_.*"}}').stdout == good
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_databases_of_an_influxdb_dump_stay_apart(rackloop, pack):
+    dump = b"""# INFLUXDB EXPORT: 1677-09-21T00:12:43Z - 2262-04-11T23:47:16Z
+# DDL
+CREATE DATABASE one WITH NAME autogen
+CREATE DATABASE two WITH NAME autogen
+# DML
+# CONTEXT-DATABASE:one
+# CONTEXT-RETENTION-POLICY:autogen
+dumped x=1 1710410400000000000
+# CONTEXT-DATABASE:two
+dumped x=2 1710410400000000000
+dumped x=oops 1710410400000000001
+"""
+    done = rackloop("import", "-", stdin=pack(dump), status=1)
+    assert "stored 2 samples, refused 1" in done.stdout
+    assert done.stderr.startswith("standard input:11: ")
+    assert rackloop("export", "dumped_x").stdout.splitlines() == [
+        "dumped,db=one x=1 1710410400000000000",
+        "dumped,db=two x=2 1710410400000000000",
+    ]
+
+
+def test_only_what_is_unlike_line_protocol_is_suspected_of_being_a_table(rackloop):
+    assert "--format csv" in rackloop("import", "-", stdin="time,x\n", status=1).stdout
+    assert "csv" not in rackloop("import", "-", stdin="a x=1 1710410400", status=1).stdout
+
+
+def test_a_series_from_a_table_takes_the_first_spelling(rackloop):
+    rackloop("import", "-", "--format", "csv", stdin="time,disk_used\n1710410400,1\n")
+    rackloop("import", "-", stdin="disk used=2 1710410401000000000")
+    assert rackloop("export", "disk_used").stdout.splitlines() == [
+        "disk used=1 1710410400000000000",
+        "disk used=2 1710410401000000000",
+    ]
+
+
 def test_unreadable_files_are_named_and_do_not_stop_the_others(rackloop, tmp_path):
     table = "time,host,kept\r\n1710410400,a,1\r\n"
     (tmp_path / "cut.lp.gz").write_bytes(gzip.compress(b"cut value=1\n" * 1000)[:-20])
@@ -117,7 +154,7 @@ def test_a_batch_with_many_names_is_split(monkeypatch):
 
 def test_queries_on_a_real_cluster_agree_with_pandas(rackloop):
     path = shared("ttu-hpcc/quanah_467nodes_72h_300s.csv.gz")
-    assert "kept as text" in rackloop("import", path, "--time", "time", "--label", "node").stdout
+    assert "kept as text" in rackloop("import", path).stdout
     frame = pd.read_csv(path, dtype={"job_id": str})
     first, last = frame.time.min(), frame.time.max()
 
