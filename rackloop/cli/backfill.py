@@ -1,6 +1,5 @@
 """`rackloop backfill`."""
 
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from rackloop.analytics.operator import Operator
 from rackloop.analytics.tally import SeriesTally, Tally
 from rackloop.cli.options import Url
 from rackloop.cli.progress import progress
-from rackloop.cli.terminal import printable
+from rackloop.cli.terminal import natural_order, printable
 from rackloop.client.remote import Remote
 from rackloop.controllers.cooling import REASON, SETPOINT, CoolingLoops
 from rackloop.controllers.loading import load_operators
@@ -138,7 +137,7 @@ def _set_points(loops: CoolingLoops, tally: Tally) -> Iterator[str]:
         return
     yield f"set points (C, observed only): {_spread(list(racks.values()))}"
     if list(racks) != [""]:
-        for rack in sorted(racks, key=_natural)[:_LISTED_RACKS]:
+        for rack in sorted(racks, key=natural_order)[:_LISTED_RACKS]:
             yield f"{by} {rack or '(none)'}: {_spread([racks[rack]])}"
     if len(racks) > _LISTED_RACKS:
         yield f"and {len(racks) - _LISTED_RACKS:,} more"
@@ -158,11 +157,6 @@ def _spread(series: list[SeriesTally]) -> str:
 
 def _times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
-
-
-def _natural(name: str) -> str:
-    """Sorts r2 before r10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 def _query_to_try(operator: Operator, steps: Steps, url: str | None) -> str:

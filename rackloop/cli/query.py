@@ -56,6 +56,7 @@ def query(
     if start_ns is None and (step or format == "plot"):
         raise BadInput(f"{'--step' if step else 'a plot'} needs a range; add --since 1h, say")
 
+    step_ns = 0
     with Connection(url) as connection:
         if start_ns is None or end_ns is None:
             answer = query_instant(connection, expression, end_ns)
@@ -71,7 +72,7 @@ def query(
             from rackloop.cli.why_empty import why_empty
 
             end_ns = now_ns if end_ns is None else end_ns
-            note(f"No result. {why_empty(connection, expression, start_ns, end_ns)}")
+            note(f"No result. {why_empty(connection, expression, start_ns, end_ns, step_ns)}")
 
     if format == "json":
         print_json(answer.document)

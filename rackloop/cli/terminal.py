@@ -45,7 +45,9 @@ def print_table(
     for position, cells in enumerate(zip(*([titles] if titles else []), *rows, strict=True)):
         texts = list(map(printable, cells))
         widths = list(map(_width, texts))
-        widest = max(widths)
+        # One long last cell would otherwise make every row as long, for a while.
+        is_last = position == len(titles or rows[0]) - 1
+        widest = 0 if is_last and position not in right else max(widths)
         columns.append(
             [
                 " " * (widest - width) + text

@@ -14,7 +14,7 @@ from rackloop.client.connection import Connection
 from rackloop.client.sensors import list_sensors
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.series import NAME, format_series
-from rackloop.core.timetext import format_time
+from rackloop.core.timetext import format_duration, format_time
 from rackloop.storage.promql.screening import screen
 
 _LOOKBACK_NS = 5 * MINUTE
@@ -33,9 +33,17 @@ class _Selector(NamedTuple):
     wanted: dict[str, str]  # the labels that it matches with =
 
 
-def why_empty(connection: Connection, expression: str, start_ns: int | None, end_ns: int) -> str:
+def why_empty(
+    connection: Connection, expression: str, start_ns: int | None, end_ns: int, step_ns: int = 0
+) -> str:
     """The likeliest reason, as sentences. `start_ns` is None for one moment."""
     reason = "A comparison, a join, a gap or too short a [window] may have left nothing."
+    if step_ns > _LOOKBACK_NS and "[" not in expression:
+        step = format_duration(step_ns)
+        reason = (
+            f"Points are {step} apart and each sees only its last 5m; "
+            f"write last_over_time(NAME[{step}]) to take in the samples between. {reason}"
+        )
     first_ns = end_ns if start_ns is None else start_ns
     facts = []
     for selector in _selectors(expression):

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from rackloop.cli.main import COMMANDS
 from rackloop.cli.query import default_step
+from rackloop.cli.terminal import print_table
 from rackloop.core.timetext import parse_duration
 
 START, END = "2024-03-14T10:00:00Z", "2024-03-14T10:02:00Z"
@@ -115,6 +117,9 @@ def test_an_empty_result_says_why(rackloop, expression, hint):
         (["sum("], "parse error"),
         (["power", "--since", "yesterday-ish"], "is not a time"),
         (["power", "--since", "1h", "--until", "2h"], "is after --until"),
+        (["power", "--since", "2024"], "does not look like an epoch"),
+        (["power", "--since", "20240314"], "does not look like an epoch"),
+        (["power", "--until", "202403141000"], "does not look like an epoch"),
         (["power", "--step", "1m"], "needs a range"),
         (["power", "--since", "1h", "--step", "0s"], "--step 0s"),
     ],
@@ -129,6 +134,22 @@ def test_a_mistake_is_one_line(rackloop, arguments, message):
 )
 def test_default_step(length, step):
     assert default_step(parse_duration(length)) == parse_duration(step)
+
+
+def test_steps_that_miss_every_sample_are_pointed_out(rackloop):
+    days = ("--since", "2024-03-13", "--until", "2024-03-16", "--step", "1d")
+    assert "last_over_time(NAME[1d])" in rackloop("query", "power", *days).stderr
+    assert "200" in rackloop("query", "last_over_time(power[1d])", *days).stdout
+
+
+def test_one_long_last_cell_does_not_lengthen_the_other_rows(capsys):
+    rows = [["a", "x" * 100_000], *[["b", "y"]] * 1000]
+    tracemalloc.start()
+    print_table(["name", "labels"], rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert capsys.readouterr().out.endswith("\nb     y\n")
+    assert peak < 5_000_000
 
 
 def test_sensors(rackloop):
