@@ -78,6 +78,19 @@ def _password(file: Path | None) -> str:
 def _verifying_context() -> ssl.SSLContext:
     authority = os.environ.get("RACKLOOP_CA") or None
     try:
-        return ssl.create_default_context(cafile=authority)
+        context = ssl.create_default_context(cafile=authority)
     except OSError as error:
         raise BadInput(f"cannot read certificates from {authority}: {error.strerror}") from None
+    context.sslsocket_class = _TidySocket
+    return context
+
+
+class _TidySocket(ssl.SSLSocket):
+    """paho leaves a socket open when its handshake fails, and gives no way to reach it."""
+
+    def do_handshake(self, block: bool = False) -> None:
+        try:
+            super().do_handshake(block)
+        except OSError:
+            self.close()
+            raise

@@ -26,7 +26,7 @@ _HEADER_BYTES = 16  # the most that a packet adds to its topic and payload
 
 
 class Session:
-    """Any call may raise Unavailable. If `fault` is set by then, the session is over."""
+    """Any call may raise Unavailable, after which the session is closed."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Session:
         clear_on_exit: str = "",
     ) -> None:
         """`clear_on_exit` is a topic whose retained message goes when this connection ends."""
-        self.fault = ""
+        self._fault = ""
         self._broker, self._receive, self._timeout_s = broker, receive, timeout_s
         self._messages = 0
         self._largest_packet = 0
@@ -149,9 +149,9 @@ class Session:
         raise self._end(f"closed the connection or fell silent{hint}")
 
     def _end(self, fault: str) -> Unavailable:
-        self.fault = self.fault or f"the broker {self._broker.address} {fault}"
+        self._fault = self._fault or f"the broker {self._broker.address} {fault}"
         self.close()
-        return Unavailable(self.fault)
+        return Unavailable(self._fault)
 
     def _explain_refusal(self, reason: ReasonCode) -> str:
         refusal = f"refuses {self._who} ({reason})"

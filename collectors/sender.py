@@ -88,6 +88,7 @@ class Sender:
     def _deliver_backlog(self, parcel: Parcel) -> None:
         """Slow or failed answers space the pieces out, so a fleet finds the agent's own pace."""
         started, pause = time.monotonic(), self._backlog_pauses.longer
+        self._retry_pauses.reset()  # fresh frames must not pay for pieces that are turned away
         try:
             self._deliver(parcel)
             if time.monotonic() - started < _SLOW_ANSWER_S:

@@ -4,6 +4,7 @@ import logging
 import secrets
 import socket
 import threading
+import time
 from collections import deque
 from contextlib import closing
 from typing import Protocol
@@ -26,6 +27,7 @@ _IDLE_S = 0.25
 _TIMEOUT_S = 5.0
 _KEEPALIVE_S = 10  # the broker withdraws a hung agent's presence after one and a half of these
 _LONGEST_PAUSE_S = 5.0
+_STUCK_S = 60.0  # longer than any attempt to connect
 
 
 class Listener(Protocol):
@@ -50,6 +52,7 @@ class Subscriber:
         self._fault = ""  # as last logged
         self._bug = ""
         self._messages = self._connections = 0
+        self._last_turn = time.monotonic()
         self._pauses = Pauses(_LONGEST_PAUSE_S)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
@@ -72,22 +75,26 @@ class Subscriber:
 
     @property
     def health(self) -> str:
-        if not self._thread.is_alive():
-            return "DOWN: its thread is not running"
+        if not self._thread_is_up():
+            return "DOWN: its thread has ended or is stuck"
         if self._announced:
             return f"connected to {self._broker.address} as {self.name}"
         return f"DOWN: {self._fault or f'connecting to {self._broker.address}'}"
 
     def gauges(self) -> dict[str, float]:
         return {
-            "rackloop_mqtt_connected": int(self._announced),
-            "rackloop_mqtt_thread_up": int(self._thread.is_alive()),
+            "rackloop_mqtt_connected": int(self._announced and self._thread_is_up()),
+            "rackloop_mqtt_thread_up": int(self._thread_is_up()),
             "rackloop_mqtt_connections_total": self._connections,
             "rackloop_mqtt_messages_total": self._messages,
         }
 
+    def _thread_is_up(self) -> bool:
+        return self._thread.is_alive() and time.monotonic() - self._last_turn < _STUCK_S
+
     def _run(self) -> None:
         while not self._stopping.is_set():
+            self._last_turn = time.monotonic()
             try:
                 self._serve_connection()
             except Exception as error:  # even a bug must not end the thread
@@ -117,10 +124,11 @@ class Subscriber:
     def _take_turns(self, session: Session) -> None:
         busy = True
         while True:
+            self._last_turn = time.monotonic()
             more = session.serve(0 if busy else _IDLE_S)
             last = self._stopping.is_set()
-            busy = any([listener.flush() for listener in self._listeners.values()])  # noqa: C419
-            busy = busy or bool(self._outbox)
+            unfinished = [listener.flush() for listener in self._listeners.values()]
+            busy = any(unfinished) or bool(self._outbox)
             while self._outbox:
                 session.post(*self._outbox.popleft())
             if last:

@@ -1,8 +1,10 @@
-"""A numbered reading, and an agent without a network."""
+"""Numbered readings, and an agent without a network."""
 
 from rackloop.collectors.packing import Packed, Packer
 from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.spool import Spool
 from rackloop.collectors.wire.frames import Confirmation
+from rackloop.core.clock import SECOND
 from rackloop.core.series import UINT
 
 
@@ -33,3 +35,16 @@ class MemoryAgent:
     @property
     def numbers(self):
         return [value for _, _, value in self.samples]
+
+
+def spool_of(host, numbers, sensors=1):
+    """A spool in memory. Each number is the value of a frame, and its time in seconds."""
+    spool, packer = Spool(None, 0, 1 << 24), Packer({"host": host})
+    row = [Sensor("number", UINT), *(Sensor(f"filler{i}", UINT) for i in range(sensors - 1))]
+    for number in numbers:
+        spool.append(number * SECOND, [packer.pack(Reading(row, [number] * sensors))])
+    return spool
+
+
+def delivery_of(host, numbers, sensors=1):
+    return spool_of(host, numbers, sensors).fresh(len(numbers)).with_schemas()

@@ -31,6 +31,12 @@ def test_once_prints_labelled_series_and_options_override_the_file(tmp_path, cap
         ("interval = 5", "not a duration"),
         ('interval = "0s"', "between 10ms and 1d"),
         ('sources = ["meminf"]', "did you mean 'meminfo'"),
+        ("to = []", "empty address"),
+        ('to = "a:1,,b:1"', "empty address"),
+        ('to = ["mqtt://broker/topic"]', "write a broker's address as"),
+        ('to = "mqtts://n1:hunter2@broker"', "takes no password"),
+        ('timeout = "0s"', "timeout must be more than"),
+        ('spread = "10s"', "shorter than the interval"),
         ("sources = []", "sources is empty"),
         ('labels = { host = "x" }', "setting of its own"),
         ('labels = { __name__ = "x" }', "cannot be a label's name"),
@@ -104,4 +110,4 @@ def test_the_pusher_loads_no_heavy_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
     assert "msgspec" in loaded
-    assert not loaded & {"numpy", "numba", "aiohttp", "pandas", "rich"}
+    assert not loaded & {"numpy", "numba", "aiohttp", "pandas", "rich", "paho"}

@@ -200,3 +200,14 @@ def test_any_order_of_appends_deliveries_and_restarts_loses_nothing(tmp_path, se
                     spool.trim(parcel)
     with opened(tmp_path) as spool:
         assert seen.union(drained(spool)) == set(range(count))
+
+
+def test_frames_confirmed_out_of_turn_are_neither_sent_again_nor_counted_as_lost(caplog):
+    with opened(None) as spool:
+        fill(spool, range(10))
+        newest = spool.fresh(2)
+        assert [frame.sequence for frame in newest.delivery.frames] == [8, 9]
+        spool.trim(newest)
+        assert spool.fresh(2) is None
+        assert [frame.sequence for frame in spool.oldest(100).delivery.frames] == list(range(8))
+    assert "dropped 8 samples" in caplog.text

@@ -9,10 +9,20 @@ from pathlib import Path
 
 import trustme
 
-from tests.agent_process import wait_until
+from rackloop.collectors.broker import Broker, BrokerAddress
+from rackloop.collectors.mqtt_session import Session
+from rackloop.collectors.mqtt_transport import MqttTransport
+from tests.agent_process import PATIENCE_SECONDS, wait_until
 from tests.shared_data import program
 
 SHIPPED = Path(__file__).resolve().parents[2] / "compose" / "mosquitto"
+# Lets the user `nodes` stand for any host, as docs/mqtt.md describes.
+SHARED_ACCOUNT_ACL = """
+user nodes
+topic write rackloop/frames/+/+
+topic read rackloop/confirmations/+/+
+topic read rackloop/rejections/+/+
+"""
 
 
 def password_of(user):
@@ -90,6 +100,17 @@ class Mosquitto:
     def kill(self):
         self.process.send_signal(signal.SIGKILL)
         self.process.wait()
+
+    def login(self, user):
+        return Broker(BrokerAddress.parse(self.url), user, password_of(user))
+
+    def session(self, user, receive=lambda message: None):
+        """A new connection, which the caller closes."""
+        return Session(self.login(user), receive, PATIENCE_SECONDS, keepalive_s=600)
+
+    def transport(self, host, timeout_s=PATIENCE_SECONDS, user=None):
+        """A pusher's way to the agents, which the caller closes."""
+        return MqttTransport(self.login(user or host), host, timeout_s)
 
     def __enter__(self):
         return self.start()

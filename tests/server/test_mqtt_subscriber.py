@@ -1,0 +1,207 @@
+"""The agent's side in this process, where a handler or a commit can be upset, on a real broker."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+
+from rackloop.collectors.sender import Sender
+from rackloop.collectors.wire import topics
+from rackloop.core.clock import system_clock
+from rackloop.core.counters import Counters
+from rackloop.core.errors import Unavailable
+from rackloop.core.series import series_key
+from rackloop.server import mqtt_frames
+from rackloop.server.ingest import Ingest
+from rackloop.server.mqtt import Subscriber
+from rackloop.storage.config import StoreConfig
+from rackloop.storage.store import Store
+from tests.agent_process import wait_until
+from tests.collectors.stand_ins import delivery_of, spool_of
+from tests.services.mosquitto import SHARED_ACCOUNT_ACL, Mosquitto
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path / "broker", ["n1", "nodes"], SHARED_ACCOUNT_ACL) as broker:
+        yield broker
+
+
+def refused(counters, cause):
+    return counters.totals().get(series_key("rackloop_refused_total", {"cause": cause}), 0)
+
+
+def await_connection(subscriber, number=1):
+    wait_until(lambda: subscriber.gauges()["rackloop_mqtt_connections_total"] >= number)
+
+
+def send(broker, host, numbers, **options):
+    with closing(broker.transport(host, user="nodes", **options)) as node:
+        return node.send(delivery_of(host, numbers))
+
+
+class Picky(list):
+    def take(self, topic, payload):
+        if payload == b"3":
+            raise RuntimeError("a bug")
+        self.append(payload)
+
+    def flush(self):
+        return False
+
+
+def test_messages_arrive_after_a_broker_restart_and_after_a_handler_raises(broker):
+    counters, listener = Counters(), Picky()
+    subscriber = Subscriber(broker.login("rackloop-agent"), counters)
+    subscriber.listen(topics.frames("n1", topics.ANY), listener)
+
+    def publish(*payloads):
+        with closing(broker.session("n1")) as session:
+            for payload in payloads:
+                session.publish(topics.frames("n1", "x"), payload)
+        wait_until(lambda: payloads[-1] in listener)
+
+    subscriber.start()
+    try:
+        await_connection(subscriber)
+        publish(b"1")
+        broker.kill()
+        wait_until(lambda: subscriber.health.startswith("DOWN: the broker"))
+        assert subscriber.gauges()["rackloop_mqtt_connected"] == 0
+        broker.start()
+        await_connection(subscriber, 2)
+        publish(b"2", b"3", b"4")
+        assert (listener, refused(counters, "internal")) == ([b"1", b"2", b"4"], 1)
+        assert subscriber.gauges()["rackloop_mqtt_thread_up"] == 1
+    finally:
+        subscriber.stop()
+    assert subscriber.gauges()["rackloop_mqtt_thread_up"] == 0
+    assert "thread" in subscriber.health
+
+
+def test_a_presence_that_a_late_will_emptied_is_announced_again(broker):
+    subscriber, seen = Subscriber(broker.login("rackloop-agent"), Counters()), []
+    subscriber.start()
+    try:
+        await_connection(subscriber)
+        with closing(broker.session("rackloop-agent", seen.append)) as session:
+            session.subscribe(topics.presence(topics.ANY))
+            session.publish(topics.presence(subscriber.name), b"", retain=True)
+            assert session.serve_until(lambda: len(seen) == 3)
+            subscriber.stop()
+            assert session.serve_until(lambda: len(seen) == 4)
+    finally:
+        subscriber.stop()
+    assert [bool(message.payload) for message in seen] == [True, False, True, False]
+
+
+class GatedAgent:
+    """A real store behind the broker, whose commits wait until `gate` is set."""
+
+    def __init__(self, broker, folder):
+        self.counters, self.gate, self.entered = Counters(), threading.Event(), threading.Event()
+        self.fault = None
+        self.subscriber = Subscriber(broker.login("rackloop-agent"), self.counters)
+        self._folder = folder
+
+    def run(self, scenario):
+        with Store.open(StoreConfig(data=self._folder)) as store:
+            commit = store.commit
+
+            def gated_commit(*arguments):
+                self.entered.set()
+                self.gate.wait()
+                if self.fault:
+                    raise self.fault
+                commit(*arguments)
+
+            store.commit = gated_commit
+            with closing(Ingest(store, self.counters, system_clock)) as ingest:
+                asyncio.run(self._serve(ingest, scenario))
+
+    async def _serve(self, ingest, scenario):
+        async with mqtt_frames.taking_frames(self.subscriber, ingest, (), self.counters):
+            try:
+                await asyncio.to_thread(await_connection, self.subscriber)
+                await asyncio.to_thread(scenario)
+            finally:
+                self.gate.set()
+
+    @property
+    def samples(self):
+        return self.counters.totals().get(series_key("rackloop_samples_total"), 0)
+
+
+def test_nothing_is_confirmed_before_its_commit_or_when_that_fails(broker, tmp_path):
+    agent = GatedAgent(broker, tmp_path / "data")
+
+    def scenario():
+        with pytest.raises(Unavailable, match="no confirmation"):
+            send(broker, "a", [1], timeout_s=1)
+        assert agent.entered.wait(60)
+        agent.fault = Unavailable("the disk is full")
+        agent.gate.set()
+        with pytest.raises(Unavailable, match="the disk is full"):
+            send(broker, "b", [1])
+        assert refused(agent.counters, "unavailable") == 2
+        agent.fault = None
+        assert not send(broker, "c", [1]).refused
+
+    agent.run(scenario)
+    assert agent.samples == 1
+
+
+def test_a_filling_queue_turns_away_backlog_first_and_then_everything(
+    broker, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(mqtt_frames, "BACKLOG_BYTES", 1000)
+    monkeypatch.setattr(mqtt_frames, "QUEUE_BYTES", 4000)  # room for two small deliveries
+    agent = GatedAgent(broker, tmp_path / "data")
+
+    def scenario():
+        with ThreadPoolExecutor() as pool, ExitStack() as stack:
+            stack.callback(agent.gate.set)
+            waiting = [pool.submit(send, broker, "a", [1])]
+            assert agent.entered.wait(60)
+            with pytest.raises(Unavailable, match="too many deliveries"):
+                send(broker, "b", range(10))
+            waiting.append(pool.submit(send, broker, "c", [1]))
+            wait_until(lambda: agent.subscriber.gauges()["rackloop_mqtt_messages_total"] == 3)
+            with pytest.raises(Unavailable, match="too many deliveries"):
+                send(broker, "d", [1])
+        assert not any(future.result().refused for future in waiting)
+
+    agent.run(scenario)
+    assert (agent.samples, refused(agent.counters, "overload")) == (2, 2)
+
+
+def test_a_fleets_backlogs_drain_through_a_small_queue_newest_first(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt_frames, "BACKLOG_BYTES", 100_000)
+    agent, hosts = GatedAgent(broker, tmp_path / "data"), [f"h{number}" for number in range(60)]
+    agent.gate.set()
+    spools, confirmed = [spool_of(host, range(30)) for host in hosts], {}
+
+    class Recording:
+        def __init__(self, node):
+            self._node = node
+
+        def send(self, delivery):
+            answer = self._node.send(delivery)
+            if not answer.missing:
+                confirmed.setdefault(answer.spool, []).append((answer.first, answer.last))
+            return answer
+
+    def scenario():
+        with ExitStack() as stack:
+            for host, spool in zip(hosts, spools, strict=True):
+                node = stack.enter_context(closing(broker.transport(host, user="nodes")))
+                sender = Sender(spool, Recording(node))
+                sender.start()
+                stack.callback(sender.stop, 60)
+            wait_until(lambda: not any(spool.backlog_bytes for spool in spools))
+
+    agent.run(scenario)
+    assert list(confirmed.values()) == [[(26, 29), (0, 25)]] * len(hosts)
+    assert agent.samples == 30 * len(hosts)
