@@ -75,7 +75,7 @@ def query(
             note(f"No result. {why_empty(connection, expression, start_ns, end_ns, step_ns)}")
 
     if format == "json":
-        print_json(answer.document)
+        print_json(answer.text)
     elif format == "csv":
         results.print_csv(series)
     elif series and format == "plot":

@@ -51,7 +51,7 @@ def sensors(
 def _show_metrics(connection: Connection, output_format: str) -> None:
     metrics = list_metrics(connection)
     if output_format == "json":
-        print_json(msgspec.to_builtins(metrics))
+        print_json(msgspec.json.encode(metrics).decode())
     elif metrics:
         rows = [[each.name, str(each.series), ", ".join(each.labels)] for each in metrics]
         print_table(["metric", "series", "labels"], rows, right=[1])
@@ -63,7 +63,7 @@ def _show_series(connection: Connection, selector: str, limit: int, output_forma
     listing = list_sensors(connection, selector, limit)
     found = sorted(listing.sensors, key=lambda each: natural_order(format_series(each.labels)))
     if output_format == "json":
-        print_json(msgspec.to_builtins(found))
+        print_json(msgspec.json.encode(found).decode())
     elif found:
         names = label_names(each.labels for each in found)
         rows = [[*label_cells(each.labels, names), *_reading(each)] for each in found]

@@ -26,7 +26,7 @@ def status(*, format: TableOrJson = "table", url: Url = None) -> None:
     with Connection(url) as connection:
         report = json.loads(connection.request("GET", "/api/rackloop/status"))
     if format == "json":
-        print_json(report)
+        print_json(json.dumps(report))
     else:
         print_table(None, list(_rows(connection.url, report)))
 

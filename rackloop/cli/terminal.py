@@ -1,6 +1,5 @@
 """Printing for people. Text that others wrote never gets to steer the terminal."""
 
-import json
 import re
 import sys
 from collections.abc import Container, Sequence
@@ -30,8 +29,13 @@ def natural_order(text: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
 
 
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
+def print_json(text: str) -> None:
+    """As it is for programs, and indented for people."""
+    if sys.stdout.isatty():
+        import msgspec
+
+        text = printable_lines(msgspec.json.format(text))
+    print(text)
 
 
 def print_table(

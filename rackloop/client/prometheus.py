@@ -1,10 +1,11 @@
 """PromQL over Prometheus's HTTP API, with values left as the text that the agent sent."""
 
 import json
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from rackloop.client.connection import Connection
-from rackloop.core.clock import MILLISECOND
+from rackloop.core.clock import SECOND
 from rackloop.core.errors import RackloopError
 from rackloop.core.timetext import format_duration, format_time
 
@@ -15,7 +16,8 @@ class Series(NamedTuple):
 
 
 class Answer(NamedTuple):
-    document: dict[str, Any]  # as Prometheus's API defines it
+    text: str  # JSON, as Prometheus's API defines it
+    document: dict[str, Any]  # the same, with times as decimals: a float would lose nanoseconds
 
     @property
     def kind(self) -> str:
@@ -34,7 +36,7 @@ class Answer(NamedTuple):
             Series(
                 result["metric"],
                 [
-                    (round(seconds * 1000) * MILLISECOND, value)
+                    (int(seconds * SECOND), value)
                     for seconds, value in result.get("values") or [result["value"]]
                 ],
             )
@@ -58,7 +60,8 @@ def query_range(
 
 
 def _ask(connection: Connection, path: str, **form: str | None) -> Answer:
+    text = connection.post_form(path, form).decode(errors="replace")
     try:
-        return Answer(json.loads(connection.post_form(path, form)))
+        return Answer(text, json.loads(text, parse_float=Decimal))
     except json.JSONDecodeError:
         raise RackloopError(f"{connection.url} does not answer like a rackloop agent") from None

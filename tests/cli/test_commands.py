@@ -1,6 +1,7 @@
 """query, sensors and status, and what all commands share."""
 
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -77,6 +78,14 @@ def test_csv_and_json_keep_every_digit(rackloop):
     assert csv == f"time,__name__,host,value\n{END},power,n10,101.23456789\n"
     [result] = json.loads(rackloop(*arguments, "json").stdout)["data"]["result"]
     assert result["value"] == [1710410520, "101.23456789"]
+
+
+@pytest.mark.parametrize("output", ["table", "csv", "json"])
+def test_samples_a_nanosecond_apart_keep_their_times(rackloop, output):
+    lines = "".join(f"fine value={n} 171041040000000000{n}\n" for n in (1, 2, 3))
+    rackloop("import", "-", stdin=lines)
+    shown = rackloop("query", "fine[5m]", "--until", END, "--format", output).stdout
+    assert re.findall(r"0\.00000000(\d)\D+(\d)", shown) == [("1", "1"), ("2", "2"), ("3", "3")]
 
 
 def test_plot(rackloop):
