@@ -1,5 +1,6 @@
 """Which metrics exist, and what each series last read."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,25 +15,27 @@ from rackloop.core.series import NAME, key_labels
 from rackloop.server.export import halve, without_markers
 from rackloop.storage.store import Store
 
-_TABLE_SERIES = 100_000
+_TABLE_CELLS = 2_000_000
 _RECENT_NS = 5 * MINUTE
 _READ_SAMPLES = 500_000
 
 
 def metrics(store: Store) -> list[Metric]:
     """Sorted by name."""
-    found: dict[str, Metric] = {}
+    counts: Counter[str] = Counter()
+    labels: defaultdict[str, set[str]] = defaultdict(set)
     series = store.catalogue.select([])
-    for first in range(0, len(series), _TABLE_SERIES):
-        columns = dict(store.catalogue.labels(series[first : first + _TABLE_SERIES]).columns)
+    # A table has a cell for each series and label, whether or not the series has that label.
+    rows = max(1, _TABLE_CELLS // max(1, len(store.catalogue.label_names())))
+    for first in range(0, len(series), rows):
+        columns = dict(store.catalogue.labels(series[first : first + rows]).columns)
         codes, names = columns.pop(NAME)
         for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
-            found.setdefault(names[code], Metric(names[code], 0, [])).series += int(count)
+            counts[names[code]] += int(count)
         for label, column in columns.items():
             for code in np.unique(codes[column.codes > 0]):
-                metric = found[names[code]]
-                metric.labels = sorted({*metric.labels, label})
-    return [found[name] for name in sorted(found)]
+                labels[names[code]].add(label)
+    return [Metric(name, counts[name], sorted(labels.get(name, ()))) for name in sorted(counts)]
 
 
 def latest_readings(store: Store, series: Ids, limit: int, now_ns: int) -> Listing:

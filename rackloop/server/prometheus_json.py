@@ -68,14 +68,16 @@ def _series(labels: LabelTable, texts: list[memoryview], one_point: bool) -> lis
     columns = [(label, column.compact()) for label, column in sorted(labels.columns.items())]
     pieces = np.empty((labels.size, len(columns) + 4), object)
     pieces[:, 0] = b'{"metric":{'
+    filled = np.ones(pieces.shape, np.bool_)  # join takes 80 bytes even for an empty piece
     begun = np.zeros(labels.size, np.bool_)
     for place, (label, (codes, values)) in enumerate(columns, 1):
         pairs = [msgspec.json.encode({label: value})[1:-1] for value in values[1:]]
         spellings = np.array([b"", *pairs, b"", *(b"," + pair for pair in pairs)], object)
         pieces[:, place] = spellings[codes + begun * len(values)]
-        begun |= codes > 0
+        filled[:, place] = codes > 0
+        begun |= filled[:, place]
     pieces[:, -3] = b'},"value":' if one_point else b'},"values":['
     pieces[:, -2] = np.fromiter(texts, object, len(texts))
     pieces[:, -1] = b"}," if one_point else b"]},"
     pieces[0, 0], pieces[-1, -1] = b"[" + pieces[0, 0], pieces[-1, -1][:-1] + b"]"
-    return list(pieces.ravel())
+    return list(pieces[filled])

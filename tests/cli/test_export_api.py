@@ -55,6 +55,15 @@ def test_the_newest_readings_are_found_with_small_reads(store, monkeypatch):
     assert (listing.matched, listing.span) == (5, (T0, T0 + 199 * SECOND))
 
 
+@pytest.mark.parametrize("cells", [1, 7, 10**6])
+def test_metrics_are_counted_across_tables(store, monkeypatch, cells):
+    monkeypatch.setattr(inventory, "_TABLE_CELLS", cells)
+    keys = [series_key("x", {"gpu": "0"}), series_key("a")]
+    store.write(Batch(keys, Samples.of(np.arange(2), np.full(2, T0), np.ones(2))))
+    found = [(each.name, each.series, each.labels) for each in inventory.metrics(store)]
+    assert found == [("a", 1, []), ("x", 6, ["gpu", "n"])]
+
+
 def test_damage_midway_is_named_and_leaves_no_short_file(store, monkeypatch, tmp_path):
     monkeypatch.setattr(export, "_GROUP_SERIES", 2)
     monkeypatch.setenv("RACKLOOP_TOKEN", "unused")
