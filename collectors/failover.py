@@ -38,7 +38,9 @@ class Failover:
         self._reported = ""
 
     def send(self, delivery: Delivery) -> Confirmation:
-        errors: list[RackloopError] = []
+        # Texts, because errors kept here would form a cycle that holds on to the frames.
+        faults: set[str] = set()
+        waits_s: list[float] = []
         for name, transport in self._in_order():
             try:
                 confirmation = transport.send(delivery)
@@ -46,16 +48,16 @@ class Failover:
                 raise
             except RackloopError as error:
                 self._failed_at[name] = self._monotonic()
-                errors.append(error)
+                faults.add(str(error))
+                if isinstance(error, AgentUnavailable) and error.retry_after_s:
+                    waits_s.append(error.retry_after_s)
                 continue
             self._failed_at.pop(name, None)
-            if errors and self._reported != (report := _joined(errors)):
+            if faults and self._reported != (report := _joined(faults)):
                 log.warning("delivering to %s instead: %s", name, report)
                 self._reported = report
             return confirmation
-        waits_s = [error.retry_after_s for error in errors if isinstance(error, AgentUnavailable)]
-        soonest_s = min(filter(None, waits_s), default=None)
-        raise AgentUnavailable(_joined(errors), retry_after_s=soonest_s)
+        raise AgentUnavailable(_joined(faults), retry_after_s=min(waits_s, default=None))
 
     def _in_order(self) -> list[tuple[str, Transport]]:
         since = self._monotonic() - SHUNNED_S
@@ -67,6 +69,6 @@ class Failover:
         return [(name, self._transports[name]) for name in sorted(self._transports, key=rank)]
 
 
-def _joined(errors: list[RackloopError]) -> str:
+def _joined(faults: set[str]) -> str:
     """The same text whatever the order of trying, so that it is logged once."""
-    return "; and ".join(sorted(set(map(str, errors))))
+    return "; and ".join(sorted(faults))

@@ -77,6 +77,7 @@ class Session:
             raise TooLarge(
                 f"the broker {self._broker.address} takes at most {self._largest_packet} bytes"
             )
+        self._open_socket()
         self._client.on_publish = self._on_publish
         self._client.publish(topic, payload, qos=1, retain=retain)
         reason = self._acknowledged()
@@ -118,6 +119,9 @@ class Session:
             farewell = ReasonCode(PacketTypes.DISCONNECT, "Disconnect with will message")
             self._client.disconnect(farewell)
             sock.close()
+        # Their cycle would keep every failed connection until a collection, and those are rare.
+        client = self._client
+        client.on_connect = client.on_subscribe = client.on_publish = client.on_message = None
 
     @property
     def _who(self) -> str:

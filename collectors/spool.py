@@ -20,7 +20,7 @@ from rackloop.core.timetext import format_time
 log = logging.getLogger(__name__)
 
 # Small, because delivering a segment takes a few times its size in memory.
-_SEGMENT_BYTES = 1 << 18
+_SEGMENT_BYTES = 1 << 17
 
 
 class Parcel(NamedTuple):

@@ -5,10 +5,9 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from cyclopts import Parameter
 
 from rackloop.collectors.config import PusherConfig
 from rackloop.collectors.destinations import open_transports
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 def push(
     *,
     config: Path | None = None,
-    to: Annotated[list[str] | None, Parameter(negative=())] = None,
+    to: list[str] | None = None,
     interval: str | None = None,
     procfs: Path | None = None,
     sysfs: Path | None = None,

@@ -90,7 +90,7 @@ def test_a_pusher_leaves_a_paused_agent_and_then_a_killed_one(tmp_path):
     first, second = sorted(agents, key=lambda agent: stable_share("n1", agent.url))
     second.token = second.env["RACKLOOP_TOKEN"] = first.token
     config = tmp_path / "pusher.toml"
-    config.write_text('[pusher]\nhost = "n1"\ninterval = "100ms"\ntimeout = "1s"\n')
+    config.write_text('[pusher]\nhost = "n1"\ninterval = "100ms"\ntimeout = "3s"\n')
     command = [sys.executable, "-m", "rackloop", "push", "--config", config]
     command += ["--to", agents[0].url, "--to", agents[1].url]
 

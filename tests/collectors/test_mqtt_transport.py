@@ -1,5 +1,6 @@
 """The pusher's side and the shipped ACL, on a real broker."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -7,6 +8,7 @@ import msgspec
 import pytest
 
 from rackloop.collectors.broker import Broker, BrokerAddress
+from rackloop.collectors.failover import Failover
 from rackloop.collectors.mqtt_transport import MqttTransport
 from rackloop.collectors.sender import Sender
 from rackloop.collectors.wire import topics
@@ -162,3 +164,17 @@ def test_a_presence_with_nobody_behind_it_costs_no_timeout(broker, announced):
     with closing(broker.transport("n1")) as node, pytest.raises(Unavailable, match="has gone"):
         node.send(delivery_of("n1", [1]))
     agent.publish(topics.presence("stale"), b"", retain=True)
+
+
+def test_failed_attempts_leave_no_garbage_for_a_long_outage_to_pile_up(broker):
+    with closing(broker.transport("n1", user="unknown")) as node:
+        sender = Sender(spool_of("n1", [1]), Failover("n1", {"broker": node}))
+        sender.attempt()
+        gc.collect()
+        gc.disable()
+        try:
+            for _ in range(200):
+                sender.attempt()
+            assert gc.collect() < 200
+        finally:
+            gc.enable()

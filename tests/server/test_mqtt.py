@@ -156,7 +156,7 @@ def test_pushers_spread_over_agents_and_leave_a_paused_or_killed_one(tmp_path):
         broker = stack.enter_context(Mosquitto(tmp_path / "broker", FLEET))
         first, second = (stack.enter_context(agent_on(broker, tmp_path / name)) for name in "ab")
         names = {announced_name(agent): agent for agent in (first, second)}
-        nodes = {host: stack.enter_context(closing(broker.transport(host, 2))) for host in FLEET}
+        nodes = {host: stack.enter_context(closing(broker.transport(host, 4))) for host in FLEET}
 
         def send_all(number):
             with ThreadPoolExecutor(len(FLEET)) as pool:

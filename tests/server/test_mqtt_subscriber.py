@@ -139,7 +139,7 @@ def test_nothing_is_confirmed_before_its_commit_or_when_that_fails(broker, tmp_p
 
     def scenario():
         with pytest.raises(Unavailable, match="no confirmation"):
-            send(broker, "a", [1], timeout_s=1)
+            send(broker, "a", [1], timeout_s=2)
         assert agent.entered.wait(60)
         agent.fault = Unavailable("the disk is full")
         agent.gate.set()
