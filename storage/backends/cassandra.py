@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from cassandra import ConsistencyLevel
+from cassandra import ConsistencyLevel, Unauthorized
 
+from rackloop.core.errors import BadInput
 from rackloop.storage.backends.cassandra_listing import Listing
 from rackloop.storage.backends.cassandra_registers import Registers
 from rackloop.storage.backends.cassandra_rows import NumberedRows
@@ -36,8 +37,10 @@ class CassandraBackend:
                 "SELECT mark FROM {keyspace}.catalogue WHERE owner=? AND bucket=? AND number=?",
                 ConsistencyLevel.LOCAL_SERIAL,
             )
-        except BaseException:
+        except BaseException as error:
             session.close()
+            if isinstance(error.__cause__, Unauthorized):
+                raise BadInput(str(error)) from error
             raise
 
     def append_catalogue(self, position: int, chunk: bytes) -> bool:
@@ -58,6 +61,8 @@ class CassandraBackend:
 
     def trim_journal(self, journal: int, sequence: int) -> None:
         self._journals.free(journal, below=sequence)
+        # Should a replica miss this, it gets the delete of the whole bucket later.
+        self._records.delete_start_of_bucket(journal, below=sequence)
 
     def list_journals(self) -> list[int]:
         return self._journals.owners()

@@ -3,7 +3,7 @@
 from cassandra import ConsistencyLevel
 
 from rackloop.core.errors import Unavailable
-from rackloop.storage.backends.cassandra_session import Session
+from rackloop.storage.backends.cassandra_session import Session, Statement
 
 
 class Registers:
@@ -14,14 +14,15 @@ class Registers:
         head = "SELECT version, mark FROM {keyspace}.registers WHERE name = ? AND piece = 0"
         self._head = session.prepare(head)
         self._settled_head = session.prepare(head, ConsistencyLevel.LOCAL_SERIAL)
-        self._whole = session.prepare(
-            "SELECT version, value FROM {keyspace}.registers WHERE name = ?"
+        # The value has its own copy of the version, since read repair mends one row at a time.
+        self._value = session.prepare(
+            "SELECT version, value FROM {keyspace}.registers WHERE name = ? AND piece = 1"
         )
         self._swap = session.prepare("""
             BEGIN BATCH
                 UPDATE {keyspace}.registers SET version = ?, mark = ? WHERE name = ? AND piece = 0
                 IF version = ?;
-                UPDATE {keyspace}.registers SET value = ? WHERE name = ? AND piece = 1;
+                UPDATE {keyspace}.registers SET version = ?, value = ? WHERE name = ? AND piece = 1;
             APPLY BATCH
         """)
 
@@ -30,8 +31,8 @@ class Registers:
         return rows[0][0] if rows else 0
 
     def read(self, name: str) -> tuple[int, bytes]:
-        rows = self._session.run(self._whole, name)
-        return (rows[0][0], rows[1][1]) if rows else (0, b"")
+        rows = self._session.run(self._value, name)
+        return rows[0] if rows else (0, b"")
 
     def swap(self, name: str, version: int, value: bytes) -> bool:
         def winner() -> object:
@@ -40,7 +41,8 @@ class Registers:
                 raise Unavailable(f"{self._session.url}: a change of {name} timed out")
             return mark
 
-        expected = version or None  # a null in a condition is compared, never written
-        return self._session.claim(
-            lambda mark: self._swap.bind((version + 1, mark, name, expected, value, name)), winner
-        )
+        def write(mark: object) -> Statement:
+            expected = version or None  # a null in a condition is compared, never written
+            return self._swap.bind((version + 1, mark, name, expected, version + 1, value, name))
+
+        return self._session.claim(write, winner)

@@ -26,6 +26,7 @@ class NumberedRows:
             f"INSERT INTO {table} (owner, bucket, number, bytes) VALUES (?, ?, ?, ?)"
         )
         self._delete = session.prepare(f"DELETE FROM {table} {partition}")
+        self._delete_below = session.prepare(f"DELETE FROM {table} {partition} AND number < ?")
 
     def bucket(self, number: int) -> int:
         return number // self._width
@@ -70,6 +71,10 @@ class NumberedRows:
             return statement
 
         self._session.run_all(map(deleting, buckets))
+
+    def delete_start_of_bucket(self, owner: int, below: int) -> None:
+        if below % self._width:
+            self._session.run(self._delete_below, owner, self.bucket(below), below)
 
     def _inserting(self, rows: Sequence[tuple[int, int, int, bytes]]) -> Statement:
         if len(rows) == 1:

@@ -47,8 +47,6 @@ _TABLES = {
 
 def prepare_keyspace(session: Session, replication: int | None) -> dict[str, int]:
     """The bucket widths that the store was created with."""
-    if not session.local_nodes:
-        raise BadInput(f"{session.url} has no node in datacenter {session.datacenter!r}")
     _create_keyspace(session, replication)
     _check_replication(session, replication)
     format_id = uuid.uuid5(_TABLE_IDS, session.keyspace)

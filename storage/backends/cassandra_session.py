@@ -178,7 +178,7 @@ class Session:
         self.cluster.shutdown()
 
     def _explain_start(self, error: Exception, config: CassandraConfig) -> RackloopError:
-        causes = list(error.errors.values()) if isinstance(error, NoHostAvailable) else []
+        causes = _causes(error).values()
         if any(isinstance(cause, cassandra.AuthenticationFailed) for cause in causes):
             if not config.username:
                 return BadInput(f"{self.url} demands a login; set username in [store.cassandra]")
@@ -206,10 +206,16 @@ def _resolve(hosts: Sequence[tuple[str, int]]) -> dict[tuple[str, int], str]:
     return names
 
 
+def _causes(error: BaseException) -> dict[object, BaseException]:
+    """By node. The driver gives a list of addresses instead when it had none to try."""
+    causes = error.errors if isinstance(error, NoHostAvailable) else None
+    return causes if isinstance(causes, dict) else {}
+
+
 def _describe(error: BaseException) -> str:
     match error:
         case NoHostAvailable():
-            causes = [f"{node}: {_describe(cause)}" for node, cause in error.errors.items()]
+            causes = [f"{node}: {_describe(cause)}" for node, cause in _causes(error).items()]
             return "; ".join(causes) or "no node is up"
         case cassandra.Unavailable():
             return (
@@ -222,4 +228,5 @@ def _describe(error: BaseException) -> str:
             return "no answer in time"
         case OSError(strerror=str(text)) if not isinstance(error, ssl.SSLError):
             return text.rpartition("Last error: ")[2]
-    return str(error) or type(error).__name__
+    # The driver wraps the server's words in those of the protocol.
+    return str(error).rpartition("message=")[2] or type(error).__name__

@@ -150,6 +150,11 @@ class Node:
         peers = [node for node in self.cluster.nodes if node.running and node is not self]
         return "Startup complete" in log and all(states.get(peer.host) == "UP" for peer in peers)
 
+    def knows_the_ring(self):
+        url = f"cassandra://{self.host}:{self.cluster.port}/unused"
+        with contextlib.closing(Session(url, self.cluster.config)) as session:
+            return len(session.local_nodes) == len(self.cluster.nodes)
+
     def _java(self, *arguments):
         return [
             program("java"),
@@ -224,6 +229,8 @@ class CassandraCluster:
             for node in self.nodes:
                 node.launch()
             self.wait_until_ready()
+            for node in self.nodes:
+                wait_until(node.knows_the_ring, "the nodes to learn each other's tokens")
         except BaseException:
             self.__exit__()
             raise
