@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from rackloop.analytics.alerts import FIRING
 from rackloop.analytics.evaluation import Agent, Written, advance, aligned_steps, recall
 from rackloop.analytics.operator import Operator
 from rackloop.analytics.ordering import in_dependency_order, sources
+from rackloop.analytics.tenure import SharedAgent, Tenure
 from rackloop.core.batch import Batch
 from rackloop.core.clock import EARLIEST, HOUR, LATEST, MINUTE, SECOND, Clock, system_clock
 from rackloop.core.errors import RackloopError, Unavailable
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 STRAGGLERS_NS = 2 * SECOND  # the wait after a tick for its samples; at most half an interval
 SPOOLS_NS = 30 * SECOND  # the wait after an outage for pushers' spools; at most three intervals
+ELSEWHERE_NS = 5 * SECOND  # the wait after a tick for an input that another agent computes
 CATCH_UP_NS = HOUR
 RETRY_NS = SECOND
 HUNG_NS = 30 * SECOND  # without progress for this long, an operator is no longer waited for
@@ -35,6 +37,7 @@ _NAMED_ALERTS = 10
 class _Task:
     operator: Operator
     sources: list["_Task"] = field(default_factory=list)
+    lease: int | None = None  # the token under which this agent runs it; None: another does
     latest: Grid | None = None  # None: to be recalled from the store
     done_ns: int = EARLIEST  # the last step that succeeded or was given up
     not_before_ns: int = 0
@@ -48,9 +51,10 @@ class _Task:
     def is_behind(self, time_ns: int) -> bool:
         return self.done_ns + self.operator.interval_ns <= time_ns
 
-    @property
-    def settled_ns(self) -> int:
+    def settled_ns(self, now_ns: int) -> int:
         """Up to this time, none of its output is worth waiting for."""
+        if self.lease is None:
+            return now_ns - ELSEWHERE_NS
         return LATEST if self.hung else self.done_ns + self.operator.interval_ns - 1
 
     @property
@@ -60,7 +64,7 @@ class _Task:
 
 class Runner:
     def __init__(
-        self, operators: Sequence[Operator], agent: Agent, clock: Clock = system_clock
+        self, operators: Sequence[Operator], agent: SharedAgent, clock: Clock = system_clock
     ) -> None:
         self._agent = agent
         self._clock = clock
@@ -68,15 +72,23 @@ class Runner:
         for task in tasks.values():
             task.sources = [tasks[source.name] for source in sources(task.operator, operators)]
         self._tasks = list(tasks.values())
+        self._leases: Mapping[str, int] = {}
         self._changed = threading.Condition()
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop` is set. Work under way is abandoned; the next start repeats it."""
-        threading.Thread(target=self._keep_reporting, args=(stop,), daemon=True).start()
+        for chore in (self._keep_leases, self._keep_reporting):
+            threading.Thread(target=chore, args=(stop,), daemon=True).start()
         with self._changed:
             while not stop.is_set():
                 self.poll()
                 self._changed.wait(self._until_next_tick_ns() / SECOND)
+
+    def renew_leases(self) -> None:
+        held = self._agent.leases()
+        with self._changed:
+            self._leases = held
+            self._changed.notify()
 
     def poll(self) -> set[str]:
         """Start what is due and has its inputs. Returns the operators at work that are not hung."""
@@ -95,6 +107,8 @@ class Runner:
         """Store how each operator is doing."""
         values = {}
         for task in self._tasks:
+            if task.lease is None:
+                continue
             figures: dict[str, float] = {
                 "failures_total": task.failures,
                 "skipped_steps_total": task.skipped_steps,
@@ -109,6 +123,14 @@ class Runner:
         times = np.full(len(values), self._clock())
         samples = Samples.of(np.arange(len(values)), times, np.array([*values.values()], float))
         self._agent.write(Batch(list(values), samples))
+
+    def _keep_leases(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                self.renew_leases()
+            except RackloopError as error:
+                log.debug("leases not renewed: %s", error)  # a write without one is refused
+            stop.wait(RETRY_NS / SECOND)
 
     def _keep_reporting(self, stop: threading.Event) -> None:
         period_ns = min([MINUTE, *(task.operator.interval_ns for task in self._tasks)])
@@ -125,23 +147,29 @@ class Runner:
         return min([SECOND // 4, *waits])
 
     def _start_if_due(self, task: _Task, now_ns: int) -> None:
+        lease = self._leases.get(task.operator.name)
+        if lease != task.lease:
+            task.lease, task.latest = lease, None  # another agent may have gone on meanwhile
+        if lease is None:
+            return
         interval_ns = task.operator.interval_ns
         until_ns = now_ns - task.delay_ns
         if task.latest is not None:
             # As far as its inputs have come, so that it follows a source that is always late.
-            until_ns = min([until_ns, *(source.settled_ns for source in task.sources)])
+            until_ns = min([until_ns, *(source.settled_ns(now_ns) for source in task.sources)])
         step_ns = until_ns // interval_ns * interval_ns
         if not task.is_behind(step_ns) or now_ns < task.not_before_ns:
             return
         task.busy_since_ns = now_ns
-        threading.Thread(target=self._attempt, args=(task, step_ns), daemon=True).start()
+        tenure = Tenure(self._agent, (task.operator.name, lease))
+        threading.Thread(target=self._attempt, args=(task, step_ns, tenure), daemon=True).start()
 
-    def _attempt(self, task: _Task, step_ns: int) -> None:
+    def _attempt(self, task: _Task, step_ns: int, tenure: Agent) -> None:
         try:
             if task.latest is None:
                 self._resume(task, step_ns)
             else:
-                self._advance(task, step_ns, task.latest)
+                self._advance(task, step_ns, task.latest, tenure)
         except Unavailable as error:
             task.latest = None  # a write may have landed though its answer did not
             task.not_before_ns = self._clock() + RETRY_NS
@@ -164,7 +192,7 @@ class Runner:
             # Judged at once, every host whose samples are still on their way would look silent.
             task.not_before_ns = self._clock() + min(SPOOLS_NS, 3 * interval_ns)
 
-    def _advance(self, task: _Task, step_ns: int, latest: Grid) -> None:
+    def _advance(self, task: _Task, step_ns: int, latest: Grid, tenure: Agent) -> None:
         operator, started_ns = task.operator, self._clock()
         missed = aligned_steps(operator.interval_ns, task.done_ns + 1, step_ns)
         steps = aligned_steps(
@@ -179,7 +207,7 @@ class Runner:
                 format_time(missed.start_ns),
                 format_time(steps.start_ns),
             )
-        for written in advance(operator, self._agent, steps, latest):
+        for written in advance(operator, tenure, steps, latest):
             task.latest = written.latest()
             task.done_ns = written.grid.steps.end_ns
             task.busy_since_ns = self._clock()

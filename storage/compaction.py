@@ -10,6 +10,7 @@ from rackloop.core.arrays import Ints
 from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE
 from rackloop.storage import directory
 from rackloop.storage.catalogue import Catalogue
+from rackloop.storage.erasure import Erasure
 from rackloop.storage.manifest import Part
 from rackloop.storage.part_reader import PartReader, Selection
 from rackloop.storage.part_writer import BLOCK_SAMPLES, PartWriter
@@ -42,11 +43,12 @@ def due_merges(parts: Sequence[Part], now_ns: int) -> Iterator[list[Part]]:
                 yield group
 
 
-def compact(
+def rewrite(
     parts: Sequence[Part],
     reader: PartReader,
     catalogue: Catalogue,
     writer: PartWriter,
+    erasure: Erasure | None,
     between_slices: Callable[[], None],
 ) -> None:
     for places in _slices_of_places(parts, reader, catalogue):
@@ -55,10 +57,11 @@ def compact(
         pieces = [
             piece for part in parts for piece in reader.pieces(part, wanted, EARLIEST, LATEST)
         ]
-        writer.add_runs(places, merge(pieces, len(places)))
+        runs = merge(pieces, len(places))
+        writer.add_runs(places, erasure.spare_runs(wanted.series, runs) if erasure else runs)
     for part in parts:
         for events in reader.events(part):
-            writer.add_events(events)
+            writer.add_events(erasure.spare_events(events) if erasure else events)
 
 
 def _slices_of_places(

@@ -77,6 +77,7 @@ class StoreConfig(Section, frozen=True):
     retention: Duration | None = None  # nothing expires without one
     max_series: int = limits.SERIES
     head_samples: int = 12_000_000  # unsealed samples in memory; a large fleet gets more by itself
+    lease: Duration = Duration(10 * SECOND)  # how long a silent agent keeps its share of the work
 
     def __post_init__(self) -> None:
         if self.url is not None:
@@ -85,6 +86,8 @@ class StoreConfig(Section, frozen=True):
             raise ValueError("retention must be at least 1h (m means minutes; 30 days is 30d)")
         if not 0 < self.max_series < 2**30:
             raise ValueError(f"max_series must be from 1 to {2**30 - 1}")
+        if self.lease < SECOND:
+            raise ValueError("lease must be at least 1s")
         if self.head_samples < 1000:
             raise ValueError("head_samples must be at least 1000")
 

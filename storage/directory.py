@@ -53,5 +53,5 @@ def as_ranges(series: Ids) -> Ints:
     return np.flatnonzero(np.diff(present, prepend=0))
 
 
-def in_ranges(edges: Ints, series: Ids) -> Mask:
+def in_ranges(edges: Ints, series: Ids | Ints) -> Mask:
     return (np.searchsorted(edges, series, "right") % 2).astype(np.bool_)

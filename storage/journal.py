@@ -1,7 +1,7 @@
 """The records of a journal: samples and events, in the order of their arrival.
 
-A sample is a tag byte and then only what cannot be guessed from the sample before it. This takes
-a quarter of the time of LZ4 on the columns, for as many bytes.
+A sample is a tag byte and then only what cannot be guessed from the sample before it. That is
+several times quicker than LZ4 on the columns.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from rackloop.core.words import (
     store_word,
     trailing_zeros,
 )
-from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.envelope import unwrap
 from rackloop.storage.events import in_chunks
 
 _RECORD_SAMPLES = 1 << 17
@@ -32,26 +32,32 @@ _LONGEST_SAMPLE = 1 + 4 + 8 + 8
 _LENGTH, _KIND_SHIFT, _HAS_SERIES, _HAS_TIME = 0x0F, 4, 0x40, 0x80
 
 
-class _Record(msgspec.Struct, array_like=True):
-    size: int
-    samples: memoryview
-    events: list[Event]
+class Record(msgspec.Struct, array_like=True):
+    stamp: int = 0  # the writer's hybrid clock
+    series_count: int = 0  # how much of the catalogue the writer knew
+    size: int = 0
+    packed: memoryview = memoryview(b"")
+    events: list[Event] = []
+
+    def samples(self) -> Samples:
+        samples = Samples.empty(self.size)
+        _unpack(padded(self.packed), samples)
+        return samples
 
 
-def encode_records(samples: Samples, events: Sequence[Event]) -> list[bytes]:
+def make_records(
+    samples: Samples, events: Sequence[Event], stamp: int, series_count: int
+) -> list[Record]:
     records = []
     for start in range(0, samples.size, _RECORD_SAMPLES):
         some = samples.take(slice(start, start + _RECORD_SAMPLES))
         packed = np.empty(some.size * _LONGEST_SAMPLE + PADDING, np.uint8)
-        records.append(wrap(_Record(some.size, packed.data[: _pack(some, packed)], [])))
-    return records + [wrap(_Record(0, memoryview(b""), chunk)) for chunk in in_chunks(events)]
+        records.append(Record(stamp, series_count, some.size, packed.data[: _pack(some, packed)]))
+    return records + [Record(stamp, series_count, events=chunk) for chunk in in_chunks(events)]
 
 
-def decode_record(blob: bytes, name: str) -> tuple[Samples, list[Event]]:
-    record = unwrap(blob, _Record, name)
-    samples = Samples.empty(record.size)
-    _unpack(padded(record.samples), samples)
-    return samples, record.events
+def read_record(blob: bytes, name: str) -> Record:
+    return unwrap(blob, Record, name)
 
 
 @inlined

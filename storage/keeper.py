@@ -1,10 +1,10 @@
-"""The owner of the manifest: it publishes seals and compactions, and frees what is left over."""
+"""The work of the agent that holds the keeper's lease: it alone adds and removes parts."""
 
 import contextlib
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,9 +13,10 @@ from rackloop.core.counters import Counters
 from rackloop.core.errors import Damaged, Unavailable
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.catalogue import Catalogue
-from rackloop.storage.compaction import compact, due_merges
-from rackloop.storage.head import Head
-from rackloop.storage.manifest import Manifest, Part, publish, read_manifest
+from rackloop.storage.compaction import due_merges, rewrite
+from rackloop.storage.erasure import Erasure
+from rackloop.storage.heads import Frozen
+from rackloop.storage.manifest import Manifest, Part, change_manifest
 from rackloop.storage.part_reader import PartReader
 from rackloop.storage.part_writer import PartWriter
 from rackloop.storage.sealing import seal
@@ -24,9 +25,10 @@ log = logging.getLogger(__name__)
 
 
 class Keeper:
-    """One thread may seal while another tidies.
+    """One tenure. One thread may seal while another tidies.
 
-    Its first change raises the manifest's epoch, after which no earlier keeper can publish.
+    It begins by raising the manifest's epoch, after which no earlier keeper can publish; and a
+    keeper trims or frees only what a manifest that it has published no longer needs.
     """
 
     def __init__(
@@ -36,38 +38,56 @@ class Keeper:
         reader: PartReader,
         counters: Counters,
         clock: Clock,
-        on_publish: Callable[[Manifest], None],
+        confirm_lease: Callable[[], None],
     ) -> None:
+        def claim(now: Manifest) -> Manifest:
+            confirm_lease()  # between reading and swapping, so that a successor's claim wins
+            return replace(now, epoch=now.epoch + 1)
+
         self._backend = backend
         self._catalogue = catalogue
         self._reader = reader
         self._counters = counters
         self._clock = clock
-        self._on_publish = on_publish
         self._lock = threading.RLock()
-        self._epoch: int | None = None
         self._part_numbers = itertools.count()
         self._being_written: set[int] = set()
         self._unmergeable: set[tuple[int, ...]] = set()
+        self.epoch = change_manifest(backend, claim).epoch
 
-    def seal(self, head: Head, sealed: Mapping[int, int]) -> None:
-        """Publish the head, which holds the journals' records below `sealed`, and trim them."""
-        with self._writing_parts() as new_part:
-            parts = seal(head, self._catalogue, new_part, self._clock())
-            self._change(
-                lambda now: replace(
-                    now, sealed={**now.sealed, **sealed}, parts=(*now.parts, *parts)
-                )
+    def close_journals(self, journals: Sequence[int]) -> None:
+        self._change(lambda now: now.closing(*journals))
+
+    def seal(self, frozen: Frozen) -> None:
+        def publish(now: Manifest) -> Manifest:
+            if now.seals != frozen.seals:
+                raise Unavailable("the head was sealed in the meantime")
+            journals = {
+                each: replace(journal, sealed=frozen.ends.get(each, 0))
+                for each, journal in now.journals.items()
+                if each not in frozen.finished
+            }
+            return replace(
+                now,
+                seals=now.seals + 1,
+                seal_wanted=False,
+                journals=journals,
+                parts=(*now.parts, *parts),
             )
+
+        with self._writing_parts() as new_part:
+            parts = seal(frozen.head, self._catalogue, new_part, self._clock())
+            self._change(publish)
         self._counters.add("rackloop_store_seals_total")
-        for journal, sequence in sealed.items():
-            self._backend.trim_journal(journal, sequence)
+        for journal, end in frozen.ends.items():
+            self._backend.trim_journal(journal, end)
 
     def tidy(self, oldest_ns: int, between_slices: Callable[[], None]) -> None:
         """Drop what is older than `oldest_ns` and compact. `between_slices` may raise to stop."""
 
         def expire(now: Manifest) -> Manifest:
-            return replace(now, parts=tuple(p for p in now.parts if p.newest_ns >= oldest_ns))
+            kept = tuple(part for part in now.parts if part.newest_ns >= oldest_ns)
+            return now if kept == now.parts else replace(now, parts=kept)
 
         manifest = self._change(expire)
         self.sweep()
@@ -78,37 +98,83 @@ class Keeper:
         ]:
             for group in groups:
                 try:
-                    manifest = self._compact(group, between_slices)
+                    level = max(part.level for part in group) + 1
+                    manifest = self._replace(group, level, None, between_slices)
+                    self._counters.add("rackloop_store_compactions_total")
                 except Damaged as error:
                     # The parts stay as they are: what is whole in them remains readable.
                     log.error("cannot compact: %s", error)
                     self._counters.add("rackloop_store_damaged_total")
                     self._unmergeable.add(_ids(group))
 
-    def _compact(self, group: Sequence[Part], between_slices: Callable[[], None]) -> Manifest:
+    def delete(self, request: int, between_slices: Callable[[], None]) -> None:
+        """Carry out a deletion in all parts, which must have all samples written before it."""
+        manifest = self._change(lambda now: now)
+        deletion = manifest.deletions[request]
+        erasure, failures = Erasure.of(deletion), []
+        for part in manifest.parts:
+            try:
+                if erasure.touches(part, self._reader):
+                    self._replace([part], part.level, erasure, between_slices)
+            except Damaged as error:
+                failures.append(str(error))
+
+        def conclude(now: Manifest) -> Manifest:
+            others = {each: own for each, own in now.deletions.items() if each != request}
+            failed = {request: replace(deletion, failure=failures[0])} if failures else {}
+            return replace(now, deletions=others | failed)
+
+        self._change(conclude)
+
+    def sweep(self) -> None:
+        """Free what was replaced, has expired, or was left unpublished by a failure."""
+        parts, journals = self._backend.list_parts(), self._backend.list_journals()
+
+        def unneeded(manifest: Manifest) -> tuple[list[int], list[int]]:
+            needed = {*_ids(manifest.parts), *self._being_written}
+            return (
+                [part for part in parts if part not in needed and part >> 32 <= self.epoch],
+                [journal for journal in journals if journal not in manifest.journals],
+            )
+
+        with self._lock:
+            # A new version first, so that no swap which seemed to fail can still list them.
+            manifest = self._change(lambda now: replace(now) if any(unneeded(now)) else now)
+            parts, journals = unneeded(manifest)
+        for part in parts:
+            self._backend.drop_part(part)
+        for journal in journals:
+            self._backend.drop_journal(journal)
+
+    def _replace(
+        self,
+        group: Sequence[Part],
+        level: int,
+        erasure: Erasure | None,
+        between_slices: Callable[[], None],
+    ) -> Manifest:
         with self._writing_parts() as new_part:
             writer = new_part()
-            compact(group, self._reader, self._catalogue, writer, between_slices)
-            merged = writer.finish(max(part.level for part in group) + 1, self._clock())
+            rewrite(group, self._reader, self._catalogue, writer, erasure, between_slices)
+            successors = [] if writer.is_empty else [writer.finish(level, self._clock())]
 
             def substitute(now: Manifest) -> Manifest:
-                kept = (part for part in now.parts if part not in group[:-1])
-                return replace(now, parts=tuple(merged if p == group[-1] else p for p in kept))
+                place = now.parts.index(group[-1])
+                earlier = (part for part in now.parts[:place] if part not in group)
+                return replace(now, parts=(*earlier, *successors, *now.parts[place + 1 :]))
 
             manifest = self._change(substitute)
-        self._counters.add("rackloop_store_compactions_total")
         self.sweep()
         return manifest
 
     @contextlib.contextmanager
     def _writing_parts(self) -> Iterator[Callable[[], PartWriter]]:
         """Shields the new parts from the sweep until they are published or given up."""
-        epoch = self._change(lambda now: now).epoch
         own = []
 
         def new_part() -> PartWriter:
             with self._lock:
-                own.append(epoch << 32 | next(self._part_numbers))
+                own.append(self.epoch << 32 | next(self._part_numbers))
                 self._being_written.add(own[-1])
                 return PartWriter(self._backend, own[-1])
 
@@ -119,28 +185,13 @@ class Keeper:
                 self._being_written.difference_update(own)
 
     def _change(self, edit: Callable[[Manifest], Manifest]) -> Manifest:
-        with self._lock:
-            # Read afresh, since a swap that seemed to fail may have taken effect.
-            current = read_manifest(self._backend)
-            if self._epoch not in (None, current.epoch):
-                raise Unavailable("another agent has taken over sealing")
-            changed = replace(edit(current), epoch=self._epoch or current.epoch + 1)
-            published = current if changed == current else publish(self._backend, changed)
-            if published is None:
-                raise Unavailable("another agent changed the manifest")
-            self._epoch = published.epoch
-            self._on_publish(published)
-            return published
+        def fenced(now: Manifest) -> Manifest:
+            if now.epoch != self.epoch:
+                raise Unavailable("another agent has taken over as the keeper")
+            return edit(now)
 
-    def sweep(self) -> None:
-        """Free the parts that were replaced, that expired, or that a crash left unpublished."""
-        stored = self._backend.list_parts()
         with self._lock:
-            manifest = self._change(lambda now: now)
-            needed = {*_ids(manifest.parts), *self._being_written}
-        for part in stored:
-            if part not in needed and part >> 32 <= manifest.epoch:
-                self._backend.drop_part(part)
+            return change_manifest(self._backend, fenced)
 
 
 def _ids(parts: Sequence[Part]) -> tuple[int, ...]:

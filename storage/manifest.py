@@ -1,11 +1,20 @@
-"""The one record that says which parts are the store, and how much of the journal they hold."""
+"""The one record that says which parts and journals are the store."""
+
+import secrets
+from collections.abc import Callable
 
 import msgspec
+from msgspec.structs import replace
 
 from rackloop.core.clock import DAY
+from rackloop.core.errors import Unavailable
 from rackloop.core.timetext import format_time
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap, wrap
+
+MANIFEST = "manifest"  # its register
+
+_ATTEMPTS = 10
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True):
@@ -29,21 +38,60 @@ class Part(msgspec.Struct, array_like=True, frozen=True):
         return f"{what} {number} of part {self.id} ({span})"
 
 
+class Journal(msgspec.Struct, array_like=True, frozen=True):
+    sealed: int = 0  # the first record that is in no part
+    open: bool = True  # only while it is may its writer acknowledge a record
+
+
+class Deletion(msgspec.Struct, array_like=True, frozen=True):
+    """A request to the keeper, which removes it when the samples are gone."""
+
+    series: bytes  # ranges of ids, packed as in a part's root
+    start_ns: int
+    end_ns: int
+    failure: str = ""
+
+
 class Manifest(msgspec.Struct, frozen=True):
+    store: str = ""  # drawn at random for a new store, and kept by its copies
     version: int = 0
-    epoch: int = 0  # rises with each new sealer; the high half of its parts' ids
-    sealed: dict[int, int] = {}  # for each journal, the first record that is in no part
+    epoch: int = 0  # rises with each new keeper; the high half of its parts' ids
+    seals: int = 0
+    seal_wanted: bool = False
+    journals: dict[int, Journal] = {}  # by id, which is the version that added it
     parts: tuple[Part, ...] = ()  # of two with the same sample, the later one wins
+    deletions: dict[int, Deletion] = {}  # by the version that added it
+
+    def is_open(self, journal: int | None) -> bool:
+        return journal in self.journals and self.journals[journal].open
+
+    def closing(self, *journals: int | None) -> "Manifest":
+        closed = {
+            each: replace(own, open=False)
+            for each, own in self.journals.items()
+            if each in journals
+        }
+        return replace(self, journals=self.journals | closed)
 
 
 def read_manifest(backend: Backend) -> Manifest:
-    version, blob = backend.read_register("manifest")
+    version, blob = backend.read_register(MANIFEST)
     return unwrap(blob, Manifest, "the manifest") if version else Manifest()
 
 
-def publish(backend: Backend, changed: Manifest) -> Manifest | None:
-    """The new manifest, or None if `changed` was not derived from the current one."""
-    successor = msgspec.structs.replace(changed, version=changed.version + 1)
-    return (
-        successor if backend.swap_register("manifest", changed.version, wrap(successor)) else None
-    )
+def change_manifest(backend: Backend, edit: Callable[[Manifest], Manifest]) -> Manifest:
+    """Publish what `edit` makes of the current manifest, unless it returns that very object.
+
+    It is given the manifest with its next version already set.
+    """
+    for _ in range(_ATTEMPTS):
+        current = read_manifest(backend)
+        draft = replace(
+            current, store=current.store or secrets.token_hex(8), version=current.version + 1
+        )
+        changed = edit(draft)
+        if changed is draft:
+            return current
+        if backend.swap_register(MANIFEST, current.version, wrap(changed)):
+            return changed
+    raise Unavailable("other agents keep changing the manifest")

@@ -33,6 +33,10 @@ class PartWriter:
         self._event_blobs: list[int] = []
         self._oldest_ns, self._newest_ns = LATEST, EARLIEST
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._blobs
+
     def add_runs(self, places: Ints, runs: Runs) -> None:
         """The places rise, within this call and from one call to the next."""
         filled = np.diff(runs.offsets) > 0

@@ -6,7 +6,7 @@ from rackloop.core.keys import Keys
 from rackloop.core.samples import Samples
 from rackloop.storage.block import decode_block, encode_block
 from rackloop.storage.head import Head
-from rackloop.storage.journal import decode_record, encode_records
+from rackloop.storage.journal import make_records
 from rackloop.storage.label_index import LabelIndex
 from rackloop.storage.pieces import merge
 
@@ -19,8 +19,7 @@ def writing() -> None:
     keys = Keys.of([b"warm"]).take(_ROWS)
     keys.faults()
     LabelIndex.empty().with_room(keys).find(keys)
-    Head(1, 0).append(_SAMPLES, [], 1)
-    encode_records(_SAMPLES, [])
+    Head(1, 0).append(make_records(_SAMPLES, [], 0, 1)[0].samples(), [], 1)
 
 
 def reading() -> None:
@@ -30,6 +29,6 @@ def reading() -> None:
     index.column(0, _SERIES[:0])
     index.labels_of(_SERIES[:0])
     head = Head(1, 0)
-    head.append(*decode_record(encode_records(_SAMPLES, [])[0], ""), 1)
+    head.append(_SAMPLES, [], 1)
     runs = merge([head.read(_SERIES, 0, 0)] * 2, 1)
     decode_block(encode_block(_SERIES, runs), "", _SERIES, _ROWS, 0, 0)

@@ -38,12 +38,20 @@ class Remote:
         with self._connection() as connection:
             return Grid.decode(connection.post_form("/api/rackloop/grid", form | steps._asdict()))
 
-    def write(self, batch: Batch) -> Receipt:
+    def leases(self) -> dict[str, int]:
+        """Ask for the leases of the agent's operators. Returns the token of each that it holds."""
+        with self._connection() as connection:
+            answer = connection.request("POST", "/api/rackloop/leases")
+        return msgspec.json.decode(answer, type=dict[str, int])
+
+    def write(self, batch: Batch, lease: tuple[str, int] | None = None) -> Receipt:
+        """With `lease`, an operator's name and token, it is refused once that has passed on."""
         total = Receipt()
+        params = {"operator": lease[0], "lease": str(lease[1])} if lease else None
         headers = {"Content-Type": "application/msgpack"}
         for body in _bodies(batch):
             with self._connection() as connection:
-                answer = connection.request("POST", "/api/rackloop/batch", None, body, headers)
+                answer = connection.request("POST", "/api/rackloop/batch", params, body, headers)
             receipt = msgspec.json.decode(answer, type=Receipt)
             total.stored += receipt.stored
             total.refusals = (total.refusals + receipt.refusals)[:LISTED_REFUSALS]

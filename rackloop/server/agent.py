@@ -24,6 +24,7 @@ from rackloop.server.mqtt import Subscriber
 from rackloop.server.mqtt_frames import taking_frames
 from rackloop.server.own_series import storing_own_series
 from rackloop.server.settings import Settings
+from rackloop.server.sharing import caught_up, lease_routes
 from rackloop.server.sign_in import SignIn
 from rackloop.server.status import Status
 from rackloop.server.tokens import owner_secret
@@ -130,10 +131,13 @@ class _Agent:
             Scope.WRITE: [
                 *influx_api.write_routes(self.ingest, self.uploads),
                 *native_api.write_routes(self.ingest, self.uploads),
+                *lease_routes(store, self.settings.operator_intervals_ns),
             ],
             Scope.READ: [
-                *prometheus_api.routes(engine.Engine(store), store, clock, queries),
-                *export_api.routes(store, clock, queries),
+                *caught_up(
+                    prometheus_api.routes(engine.Engine(store), store, clock, queries), store
+                ),
+                *caught_up(export_api.routes(store, clock, queries), store),
                 *self.status.routes(),
                 *home_page.routes(self.status, example),
             ],

@@ -51,8 +51,14 @@ class Ingest:
             lambda: self._parser.parse(body, options, self._clock(), self._store.oldest_ns)
         )
 
-    async def batch(self, batch: Batch, host: str = "") -> Receipt:
+    async def batch(
+        self, batch: Batch, host: str = "", lease: tuple[str, int] | None = None
+    ) -> Receipt:
+        """With `lease`, a name and a token, only while this agent holds it."""
+
         def decode() -> Parsed:
+            if lease:
+                self._store.leases.confirm(*lease)
             catalogue, oldest_ns = self._store.catalogue, self._store.oldest_ns
             return Parsed(*admit_batch(batch, host, catalogue, self._clock(), oldest_ns))
 

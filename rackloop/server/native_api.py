@@ -9,6 +9,7 @@ from rackloop.core.batch import Batch
 from rackloop.core.errors import BadInput
 from rackloop.server.errors import json_response
 from rackloop.server.ingest import Ingest
+from rackloop.server.sharing import lease_of
 from rackloop.server.uploads import Upload, Uploads
 
 _DELIVERY = msgspec.msgpack.Decoder(Delivery)
@@ -24,7 +25,8 @@ def write_routes(ingest: Ingest, uploads: Uploads) -> list[web.RouteDef]:
         return web.Response(body=confirmation, content_type="application/msgpack")
 
     async def batch(request: web.Request, upload: Upload) -> web.Response:
-        return json_response(await ingest.batch(Batch.decode(upload.body), upload.host))
+        receipt = await ingest.batch(Batch.decode(upload.body), upload.host, lease_of(request))
+        return json_response(receipt)
 
     async def import_lines(request: web.Request, upload: Upload) -> web.Response:
         options = LineOptions(

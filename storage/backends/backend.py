@@ -32,7 +32,7 @@ class Backend(Protocol):
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
         """Write records from `sequence` on. The journal is listed before any of them exists.
 
-        A journal has one writer, who after a failure repeats the very same call.
+        A journal has one writer, who after a failure moves on to a new journal.
         """
 
     def read_journal(self, journal: int, sequence: int) -> Iterator[bytes]:

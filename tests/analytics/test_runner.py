@@ -32,18 +32,25 @@ class Live:
         self.agent = agent
         self.now_ns = 0
         self.before_query = self.before_write = lambda _: None
+        self.held = {operator.name: 1 for operator in operators(config)}
         self.runner = Runner(operators(config), self, lambda: self.now_ns)
+
+    def leases(self):
+        return dict(self.held)
 
     def grid(self, expression, *when):
         self.before_query(expression)
         return self.agent.grid(expression, *when)
 
-    def write(self, batch):
+    def write(self, batch, lease=None):
         self.before_write(batch)
+        if lease and self.held.get(lease[0]) != lease[1]:
+            raise Unavailable("the lease has passed to another agent")
         return self.agent.write(batch)
 
     def at(self, number, seconds=2, stuck=frozenset()):
         self.now_ns = minute(number) + seconds * SECOND
+        self.runner.renew_leases()
         wait_until(lambda: self.runner.poll() <= stuck, "the operators")
 
     def health(self, figure):
@@ -64,6 +71,23 @@ def test_a_tick_waits_for_stragglers_and_a_check_reads_the_same_tick(local):
     local.put("temp", [90], host="a")
     live.at(0, seconds=2)
     assert local.states(0, 0) == {"a": "F"}
+
+
+def test_only_the_holder_of_a_lease_runs_and_its_successor_goes_on(local, caplog):
+    local.put("temp", [79, 81, 79, 82, 74], host="a")
+    first, second = Live(local, CHAIN), Live(local, CHAIN)
+    second.held = {}
+    for number in range(5):
+        if number == 2:
+            first.held, second.held = {}, {"Hot": 2, "doubled": 2}
+        owner, other = (first, second) if number < 2 else (second, first)
+        other.before_query = unreachable
+        owner.before_query = lambda _: None
+        other.at(number)
+        owner.at(number)
+        owner.at(number, seconds=40)
+    assert local.states(0, 4) == {"a": "-FFF-"}
+    assert (caplog.text.count("Hot fires"), caplog.text.count("failed")) == (1, 0)
 
 
 def test_a_flapping_sensor_fires_and_resolves_once_across_a_restart(local, caplog):

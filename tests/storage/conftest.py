@@ -26,7 +26,7 @@ class Site:
 
     def crash(self):
         """Leave the store without its last seal."""
-        self.store.seal = lambda: None
+        self.store._upkeep.seal = lambda: None
         self.close()
 
     def close(self):

@@ -8,7 +8,8 @@ from rackloop.core.clock import DAY, EARLIEST, LATEST, SECOND
 from rackloop.core.errors import Damaged
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.storage.block import decode_block, encode_block
-from rackloop.storage.journal import decode_record, encode_records
+from rackloop.storage.envelope import wrap
+from rackloop.storage.journal import make_records, read_record
 from rackloop.storage.pieces import Piece, merge
 from tests.storage.naive import NOW, as_lists, random_values
 
@@ -71,11 +72,11 @@ def test_journal_records_give_back_samples_and_events():
         series, np.sort(runs.times) * rng.choice([1, 1, 1, -1]), runs.bits, runs.kinds
     )
     events = [Event(number, -number, "é" * 100_000) for number in range(7)]
-    decoded = [decode_record(record, "it") for record in encode_records(samples, events)]
+    decoded = [read_record(wrap(record), "it") for record in make_records(samples, events, 0, 0)]
     assert len(decoded) > 3
-    for got, given in zip(Samples.join([each for each, _ in decoded]), samples, strict=True):
+    for got, given in zip(Samples.join([each.samples() for each in decoded]), samples, strict=True):
         assert np.array_equal(got, given)
-    assert [event for _, some in decoded for event in some] == events
+    assert [event for each in decoded for event in each.events] == events
 
 
 @pytest.mark.parametrize("seed", range(20))

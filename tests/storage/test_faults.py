@@ -19,6 +19,7 @@ WRITES = {
     "trim_journal",
     "put_blobs",
     "drop_part",
+    "drop_journal",
     "swap_register",
 }
 
@@ -127,4 +128,4 @@ def test_a_damaged_journal_record_costs_only_itself(site, caplog):
         store.write(batch_of("m", [NOW + number], [number]))
     site.crash()
     assert [sample[1] for sample in contents(site.open())[b"m"]] == [0, 2]
-    assert "journal record 1" in caplog.text
+    assert "record 1 of journal" in caplog.text

@@ -141,6 +141,7 @@ def test_text_is_kept_when_it_changes(site):
 
     def write(*changes):
         store.commit(Samples.empty(), [Event(0, NOW + offset, text) for offset, text in changes])
+        store.catch_up()
 
     def history():
         return [(time_ns - NOW, text) for _, time_ns, text in store.events(series, 0, LATEST)]
@@ -183,3 +184,33 @@ def test_readers_see_every_acknowledged_sample_through_seals_and_compactions(sit
     writer.join()
     assert acknowledged == 60_000
     assert site.count("rackloop_store_compactions_total")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_deletion_removes_exactly_its_series_and_range(site, seed):
+    rng, naive, store = np.random.default_rng(seed), NaiveStore(), site.open(head_samples=3000)
+    for _ in range(3):
+        for _ in range(5):
+            batch = random_batch(rng)
+            store.write(batch)
+            naive.write(batch)
+        series = rng.permutation(store.catalogue.select([]))[:8]
+        start_ns, end_ns = sorted(rng.choice(batch.samples.times, 2).tolist())
+        delete(store, series, start_ns, end_ns)
+        for key, run in naive.contents(start_ns, end_ns, store.catalogue.keys(series)).items():
+            for time_ns, *_ in run:
+                del naive.series[key][time_ns]
+        assert contents(store) == naive.contents()
+    store.commit(Samples.empty(), [Event(0, NOW, "text")])
+    series = store.catalogue.select([])
+    delete(store, series, EARLIEST, LATEST)
+    store.tidy()
+    assert (store.span(), site.backend.list_parts()) == (None, [])
+    store.commit(Samples.empty(), [Event(0, NOW + 1, "text")])
+    store.catch_up()
+    assert store.events(series, EARLIEST, LATEST) == [Event(0, NOW + 1, "text")]
+
+
+def delete(store, series, start_ns, end_ns):
+    request = store.start_deletion(series, start_ns, end_ns)
+    wait_until(lambda: store.deletion_is_done(request), seconds=30)

@@ -1,0 +1,61 @@
+"""The head that is being filled, the one that is being sealed, and how large they may be."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rackloop.core.clock import HOUR, Clock
+from rackloop.core.samples import Event, Samples
+from rackloop.storage.head import MOST_SAMPLES, Head
+
+_AGE_NS = HOUR
+_RECORDS = 100_000  # with the age, this bounds the replay after a crash
+_SAMPLES_A_SERIES = 64  # the least that a head holds, or a large fleet would make tiny runs
+
+
+class Frozen(NamedTuple):
+    head: Head
+    seals: int  # the manifest's count when it was frozen
+    ends: dict[int, int]  # for each journal, the first record that the head lacks
+    finished: frozenset[int]  # the closed journals of which it lacks nothing
+
+
+class Heads:
+    def __init__(self, least_slots: int, series_count: int, clock: Clock) -> None:
+        self._least_slots = self._budget = min(least_slots, MOST_SAMPLES)
+        self._clock = clock
+        self.frozen: Frozen | None = None
+        self._start(series_count)
+
+    @property
+    def all(self) -> list[Head]:
+        return [self.frozen.head, self.active] if self.frozen else [self.active]
+
+    def add(self, samples: Samples, events: Sequence[Event], series_count: int) -> None:
+        self.active.append(samples, events, series_count)
+        self.records += 1
+        if self.active.slots_used >= self._budget:
+            wanted = _SAMPLES_A_SERIES * self.active.live_series()
+            self._budget = min(max(self._least_slots, wanted), MOST_SAMPLES)
+
+    @property
+    def due(self) -> bool:
+        """Whether the active head should be sealed."""
+        aged = self.records > 0 and abs(self._clock() - self.active.started_ns) >= _AGE_NS
+        return aged or self.active.slots_used >= self._budget or self.records >= _RECORDS
+
+    @property
+    def has_room(self) -> bool:
+        """Writers may fill half a head while another waits to be sealed."""
+        slots = self.active.slots_used
+        return 2 * slots < (1 if self.frozen else 3) * self._budget
+
+    def freeze(
+        self, seals: int, ends: dict[int, int], finished: frozenset[int], series_count: int
+    ) -> None:
+        self.frozen = Frozen(self.active, seals, ends, finished)
+        self._start(series_count)
+
+    def _start(self, series_count: int) -> None:
+        most = min(max(self._budget, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
+        self.active = Head(most * 7 // 4, self._clock())
+        self.records = 0

@@ -1,0 +1,146 @@
+"""The store's background work: following the journals, and the keeper's while that is ours."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rackloop.core.counters import Counters
+from rackloop.storage.backends.backend import Backend
+from rackloop.storage.chore import Chore
+from rackloop.storage.keeper import Keeper
+from rackloop.storage.leases import Leases
+from rackloop.storage.manifest import change_manifest
+from rackloop.storage.replica import Replica
+
+log = logging.getLogger(__name__)
+
+KEEPER = "keeper"  # its lease
+
+_SILENT_RENEWALS = 30  # after so many periods without a record, a journal is closed
+
+
+class Upkeep:
+    def __init__(
+        self,
+        backend: Backend,
+        replica: Replica,
+        leases: Leases,
+        new_keeper: Callable[[Callable[[], None]], Keeper],
+        oldest_ns: Callable[[], int],
+        counters: Counters,
+    ) -> None:
+        self._backend = backend
+        self._replica = replica
+        self._leases = leases
+        self._new_keeper = new_keeper
+        self._oldest_ns = oldest_ns
+        self._tenure: tuple[int, Keeper] | None = None
+        self._claiming = threading.Lock()
+        self._sealing = threading.RLock()
+        self._tidying = threading.Lock()
+        self.sealer = Chore("sealing", self._follow_and_seal, 0.5, counters)
+        self.tidier = Chore("compaction", self.tidy, 60.0, counters)
+        self.renewer = Chore("leases", leases.renew, leases.renewal_s, counters)
+        leases.want([KEEPER], for_good=True)
+
+    def start(self) -> None:
+        for chore in (self.renewer, self.sealer, self.tidier):
+            chore.start()
+        self.renewer.wake()
+
+    def stop(self) -> None:
+        """Seal, if this agent is the keeper, and hand over."""
+        self.tidier.stop()
+        self.sealer.stop()
+        try:
+            self._replica.leave()
+            if keeper := self._keeper(at_once=True):
+                self._close_silent_journals(keeper)
+                self.seal()
+                keeper.sweep()
+        finally:
+            self.renewer.stop()
+        self._leases.release()
+
+    def seal(self) -> None:
+        """Put everything that was written so far into parts, or ask the keeper to."""
+        with self._sealing:
+            keeper = self._keeper(at_once=True)
+            if keeper is None:
+                change_manifest(
+                    self._backend,
+                    lambda now: now if now.seal_wanted else replace(now, seal_wanted=True),
+                )
+                return
+            self._replica.catch_up()
+            if self._replica.heads.frozen:
+                self._seal_one_head(keeper)
+            if self._replica.heads.records or self._replica.picture.manifest.seal_wanted:
+                self._seal_one_head(keeper)
+
+    def tidy(self) -> None:
+        """Delete what was asked for, apply retention and compact, if this agent is the keeper."""
+        with self._tidying:
+            keeper = self._keeper(at_once=True)
+            if keeper is None:
+                return
+            self._replica.catch_up()
+            for request in self._pending_deletions():
+                self.seal()
+                keeper.delete(request, self.tidier.leave_if_stopping)
+            keeper.tidy(self._oldest_ns(), self.tidier.leave_if_stopping)
+            self._replica.catch_up()
+
+    def _follow_and_seal(self) -> None:
+        self._replica.catch_up()
+        keeper = self._keeper()
+        if keeper is None:
+            if not self._replica.heads.has_room:
+                self.seal()  # the keeper may allow itself larger heads
+            return
+        self._close_silent_journals(keeper)
+        with self._sealing:
+            while (
+                self._replica.heads.frozen
+                or self._replica.heads.due
+                or self._replica.picture.manifest.seal_wanted
+            ):
+                self.sealer.leave_if_stopping()
+                self._seal_one_head(keeper)
+        if self._pending_deletions():
+            self.tidier.wake()
+
+    def _seal_one_head(self, keeper: Keeper) -> None:
+        try:
+            keeper.seal(self._replica.freeze())
+        finally:
+            self.tidier.wake()
+        self._replica.catch_up()
+
+    def _close_silent_journals(self, keeper: Keeper) -> None:
+        silence_s = _SILENT_RENEWALS * self._leases.renewal_s if self._backend.shared else 0
+        if silent := self._replica.silent_journals(silence_s):
+            keeper.close_journals(silent)
+
+    def _pending_deletions(self) -> list[int]:
+        deletions = self._replica.picture.manifest.deletions
+        return [request for request, deletion in deletions.items() if not deletion.failure]
+
+    def _keeper(self, *, at_once: bool = False) -> Keeper | None:
+        """`at_once` tries for the lease now, and does not wait for the next renewal."""
+        with self._claiming:
+            if at_once and KEEPER not in self._leases.held():
+                self._leases.renew()
+            token = self._leases.held().get(KEEPER)
+            if token is None:
+                return None
+            superseded = (
+                self._tenure and self._tenure[1].epoch < self._replica.picture.manifest.epoch
+            )
+            if self._tenure is None or self._tenure[0] != token or superseded:
+                self._tenure = token, self._new_keeper(lambda: self._leases.confirm(KEEPER, token))
+                if self._backend.shared:
+                    log.info("this agent is now the keeper, which seals and compacts")
+            return self._tenure[1]

@@ -1,0 +1,270 @@
+"""Several stores on one backend, as several agents are."""
+
+import contextlib
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+from rackloop.core.clock import DAY, HOUR, LATEST, SECOND
+from rackloop.core.config import Duration
+from rackloop.core.counters import Counters
+from rackloop.core.errors import Unavailable
+from rackloop.core.keys import Keys
+from rackloop.core.samples import Event, Samples
+from rackloop.storage import upkeep
+from rackloop.storage.config import StoreConfig
+from rackloop.storage.manifest import read_manifest
+from rackloop.storage.store import Store
+from tests.agent_process import wait_until
+from tests.storage.naive import NOW, NaiveStore, batch_of, contents, random_batch
+
+
+class Link:
+    """One agent's way to the backend. It can be cut, and can stall the agent before a call."""
+
+    shared = True
+
+    def __init__(self, backend):
+        self.backend = backend
+        self.cut = False
+        self.stall_at = None
+        self.stalled, self.resumed = threading.Event(), threading.Event()
+
+    def close(self):
+        pass
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            if name == self.stall_at or self.stalled.is_set():
+                self.stalled.set()
+                self.resumed.wait()
+            if self.cut:
+                raise Unavailable("no quorum")
+            return getattr(self.backend, name)(*arguments)
+
+        return call
+
+
+@pytest.fixture
+def join(backend):
+    stores, ticks = [], itertools.count(step=1000)
+
+    def join(skew_ns=0, **settings):
+        link = Link(backend)
+        config = StoreConfig(lease=Duration(SECOND), **settings)
+        stores.append(Store(link, config, Counters(), lambda: NOW + skew_ns + next(ticks)))
+        stores[-1].link = link
+        wait_until(lambda: any(map(is_keeper, stores)), seconds=30)
+        return stores[-1]
+
+    yield join
+    for store in stores:
+        store.link.resumed.set()
+        store.close()
+
+
+def is_keeper(store):
+    return upkeep.KEEPER in store.leases.held()
+
+
+def current(store):
+    store.catch_up()
+    return contents(store)
+
+
+def values(store):
+    return [bits for _, bits, _ in current(store).get(b"m", [])]
+
+
+def in_background(action):
+    outcome = []
+
+    def run():
+        try:
+            outcome.append(action())
+        except Unavailable as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    return lambda: thread.join() or outcome[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_agent_answers_for_all_writes_even_with_skewed_clocks(join, seed):
+    rng, naive = np.random.default_rng(seed), NaiveStore()
+    stores = [join(skew_ns, head_samples=3000) for skew_ns in (0, HOUR, -HOUR)]
+    for _ in range(40):
+        batch, writer = random_batch(rng), rng.choice(stores)
+        writer.catch_up()  # as it does twice a second, which sets its hybrid clock
+        writer.write(batch)
+        naive.write(batch)
+        if rng.random() < 0.2:
+            rng.choice(stores).tidy()
+        assert current(rng.choice(stores)) == naive.contents()
+    assert read_manifest(stores[0].link).seals > 3
+    assert current(join()) == naive.contents()
+
+
+def test_the_later_of_two_writes_wins_whichever_journal_is_read_first(join):
+    first, second, reader = join(), join(), join()
+    second.write(batch_of("m", [NOW], [0]))  # its journal is now the one that is read first
+    first.write(batch_of("m", [NOW + 1], [0]))
+    reader.link.cut = True
+    first.write(batch_of("m", [NOW], [1]))
+    second.write(batch_of("m", [NOW], [2]))
+    reader.link.cut = False
+    assert values(reader) == values(first) == [2, 0]
+
+
+def test_a_slow_write_does_not_replace_a_later_one(join):
+    keeper, slow = join(), join()
+    slow.write(batch_of("m", [NOW], [0]))
+    slow.link.stall_at = "append_journal"
+    outcome = in_background(lambda: slow.write(batch_of("m", [NOW, NOW + 1], [1, 1])))
+    slow.link.stalled.wait()
+    keeper.write(batch_of("m", [NOW], [2]))
+    slow.link.resumed.set()
+    outcome()
+    assert values(keeper) == values(slow) == [2, 1]
+    keeper.seal()
+    assert values(join()) == [2, 1]
+
+
+def test_an_agent_that_is_cut_off_errs_and_then_catches_up_over_seals(join):
+    keeper, other = join(), join()
+    keeper.write(batch_of("m", [NOW], [1]))
+    assert values(other) == [1]
+    other.link.cut = True
+    for number in (2, 3):
+        keeper.write(batch_of("m", [NOW + number], [number]))
+        keeper.seal()
+    keeper.write(batch_of("m", [NOW + 4], [4]))
+    for action in (other.catch_up, lambda: other.write(batch_of("m", [NOW + 9], [9]))):
+        with pytest.raises(Unavailable):
+            action()
+    other.link.cut = False
+    assert values(other) == [1, 2, 3, 4]
+    assert other.gauges()["rackloop_store_head_samples"] == 1
+
+
+def test_a_dead_agents_journal_is_sealed_and_freed(join, monkeypatch, backend):
+    monkeypatch.setattr(upkeep, "_SILENT_RENEWALS", 1)
+    dead, survivor = join(), join()
+    dead.write(batch_of("m", [NOW], [1]))
+    dead.link.cut = True
+    wait_until(lambda: not any(each.open for each in read_manifest(backend).journals.values()))
+    survivor.seal()
+    survivor.tidy()
+    assert (read_manifest(backend).journals, backend.list_journals()) == ({}, [])
+    assert values(join()) == [1]
+
+
+def test_a_write_that_stalls_until_its_journal_is_gone_is_still_kept(join, monkeypatch, backend):
+    keeper, sleeper = join(), join()
+    sleeper.write(batch_of("m", [NOW], [1]))
+    sleeper.link.stall_at = "append_journal"
+    outcome = in_background(lambda: sleeper.write(batch_of("m", [NOW + 1], [2])))
+    monkeypatch.setattr(upkeep, "_SILENT_RENEWALS", 1)
+    wait_until(lambda: not any(each.open for each in read_manifest(backend).journals.values()))
+    monkeypatch.undo()
+    keeper.seal()
+    keeper.tidy()
+    sleeper.link.resumed.set()
+    assert outcome().stored == 1
+    assert values(keeper) == values(sleeper) == [1, 2]
+
+
+@pytest.mark.parametrize("moment", ["put_blobs", "trim_journal", "list_parts"])
+def test_a_keeper_that_wakes_after_its_lease_harms_nothing(join, moment, backend):
+    former, successor = join(), join()
+    former.write(batch_of("m", [NOW, NOW + 1], [1, 2]))
+    former.link.stall_at = moment
+    outcome = in_background(lambda: (former.seal(), former.tidy()))
+    wait_until(lambda: is_keeper(successor), seconds=30)
+    successor.write(batch_of("m", [NOW + 1], [20]))
+    successor.seal()
+    successor.write(batch_of("m", [NOW + 2], [30]))
+    before = read_manifest(backend)
+
+    former.link.resumed.set()
+    outcome()
+    former.tidy()
+    assert not is_keeper(former)
+    assert read_manifest(backend).parts == before.parts
+    assert values(former) == values(successor) == values(join()) == [1, 20, 30]
+    successor.tidy()
+    assert sorted(backend.list_parts()) == sorted(part.id for part in before.parts)
+
+
+def test_a_lease_has_one_owner_and_passes_on(join):
+    first, second = join(), join()
+    for store in (first, second):
+        store.leases.want(["work"])
+        store.leases.renew()
+    token = first.leases.held()["work"]
+    assert "work" not in second.leases.held()
+    first.leases.confirm("work", token)
+    first.link.cut = True
+    wait_until(lambda: "work" in second.leases.held(), seconds=30)
+    assert "work" not in first.leases.held()
+    first.link.cut = False
+    with pytest.raises(Unavailable, match="passed to another agent"):
+        first.leases.confirm("work", token)
+
+
+def test_an_agent_with_small_heads_gets_the_keeper_to_seal(join):
+    keeper, small = join(), join(head_samples=1000)
+    for first in range(0, 4000, 1000):
+        small.write(batch_of("m", NOW + first + np.arange(1000), range(1000)))
+    assert len(values(keeper)) == 4000
+
+
+def test_text_that_changes_back_through_another_agent_is_kept(join):
+    stores = [join(), join()]
+    series = stores[0].catalogue.register(Keys.of([b"state"]))
+    for step, text in enumerate(["GOOD", "BAD", "GOOD"]):
+        stores[step % 2].catalogue.register(Keys.of([b"state"]))
+        stores[step % 2].commit(Samples.empty(), [Event(0, NOW + step, text)])
+    stores[1].catch_up()
+    assert [event.text for event in stores[1].events(series, 0, LATEST)] == ["GOOD", "BAD", "GOOD"]
+
+
+def test_any_agent_can_have_samples_deleted(join):
+    keeper, other = join(), join()
+    other.write(batch_of("m", [NOW - DAY, NOW, NOW + 1], [1, 2, 3]))
+    request = other.start_deletion(other.catalogue.select([]), 0, NOW)
+    wait_until(lambda: other.deletion_is_done(request), seconds=30)
+    assert values(other) == values(keeper) == [3]
+
+
+def test_concurrent_writers_lose_nothing_while_keepers_come_and_go(join):
+    stores = [join(head_samples=2000) for _ in range(3)]
+    acknowledged, stop = [], threading.Event()
+    requests = itertools.count()
+
+    def write(store):
+        while not stop.is_set():
+            times = NOW + 200 * next(requests) + np.arange(200)
+            with contextlib.suppress(Unavailable):
+                store.write(batch_of("m", times, times))
+                acknowledged.extend(times.tolist())
+            stop.wait(0.005)
+
+    writers = [in_background(lambda store=store: write(store)) for store in stores]
+    try:
+        for _ in range(3):
+            keeper = wait_until(lambda: next(filter(is_keeper, stores), None), seconds=30)
+            enough = len(acknowledged) + 10_000
+            wait_until(lambda: len(acknowledged) > enough, seconds=60)  # noqa: B023
+            keeper.link.cut = True
+            wait_until(lambda: any(is_keeper(each) for each in stores if each is not keeper))  # noqa: B023
+            keeper.link.cut = False
+    finally:
+        stop.set()
+        for finish in writers:
+            finish()
+    for store in stores:
+        assert set(acknowledged) <= set(values(store))
