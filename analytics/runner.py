@@ -125,11 +125,16 @@ class Runner:
         self._agent.write(Batch(list(values), samples))
 
     def _keep_leases(self, stop: threading.Event) -> None:
+        problem = ""
         while not stop.is_set():
             try:
                 self.renew_leases()
+                problem = ""
             except RackloopError as error:
-                log.debug("leases not renewed: %s", error)  # a write without one is refused
+                # The leases are kept: the agent refuses a write under one that has passed on.
+                if problem != str(error):
+                    problem = str(error)
+                    log.error("asking for the operators' leases failed: %s", problem)
             stop.wait(RETRY_NS / SECOND)
 
     def _keep_reporting(self, stop: threading.Event) -> None:

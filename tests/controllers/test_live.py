@@ -129,7 +129,7 @@ def test_the_worker_outlasts_an_absent_agent_and_stops_on_sigterm(tmp_path):
         try:
             worker.stdin.write(json.dumps({"rule": [{"name": "one", "expr": "1"}]}))
             worker.stdin.close()
-            assert "one failed: no agent answers" in worker.stderr.readline()
+            assert "failed: no agent answers" in worker.stderr.readline()
         finally:
             worker.terminate()
     assert worker.returncode == 0
