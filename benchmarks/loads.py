@@ -52,20 +52,33 @@ class Sensors:
         self.floats = size["float"]
         self.constants = 2 ** self.random.integers(0, 36, size["constant"])
 
-    def read(self):
+    def advance(self):
+        """The next readings of each kind."""
         normal = self.random.standard_normal
         self.counters += np.abs(self.rates * (1 + 0.1 * normal(len(self.rates)))).astype(int)
         self.temperatures += 0.3 * normal(len(self.temperatures))
         self.decimals += 0.5 * normal(len(self.decimals))
+        return {
+            "counter": self.counters,
+            "temp": (self.temperatures + 0.3 * normal(len(self.temperatures))).round(),
+            "decimal": self.decimals.round(2),
+            "float": 100 * self.random.random(self.floats),
+            "constant": self.constants,
+        }
+
+    def read(self):
+        """Python numbers, one row a line."""
         values = np.empty(self.kinds.shape, object)
-        values[self.masks["counter"]] = self.counters
-        values[self.masks["temp"]] = (
-            self.temperatures + 0.3 * normal(len(self.temperatures))
-        ).round()
-        values[self.masks["decimal"]] = self.decimals
-        values[self.masks["float"]] = 100 * self.random.random(self.floats)
-        values[self.masks["constant"]] = self.constants
+        for kind, readings in self.advance().items():
+            values[self.masks[kind]] = readings
         return values
+
+    def read_bits(self):
+        """Each reading's eight bytes, one row a node."""
+        bits = np.empty(self.kinds.shape, np.int64)
+        for kind, readings in self.advance().items():
+            bits[self.masks[kind]] = readings.view(np.int64)
+        return bits.reshape(len(bits), -1)
 
 
 def node_template(node, fields_a_line, tags=""):

@@ -32,7 +32,8 @@ class Server:
     name = ""
     ready_path = "/ping"
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, *options):
+        self.options = options
         self.folder = folder
         self.data = folder / "data"
         self.port = free_port()
@@ -47,7 +48,9 @@ class Server:
         began = time.perf_counter()
         with (self.folder / "log").open("a") as log:
             environment = {**os.environ, "RACKLOOP_TOKEN": TOKEN}
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, env=environment)
+            self.process = subprocess.Popen(
+                [*self.command(), *self.options], stdout=log, stderr=log, env=environment
+            )
         while True:
             try:
                 self.get(self.ready_path)
