@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -64,7 +64,7 @@ class Replica:
         self._restart(read_manifest(backend))
         self.catch_up()
 
-    def append(self, samples: Samples, events: Sequence[Event]) -> None:
+    def append(self, samples: Samples, events: Iterable[Event]) -> None:
         """Durable on return, and visible at the latest after a `catch_up`."""
         with self._lock:
             if events and self._backend.shared:

@@ -4,7 +4,7 @@ import functools
 import logging
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
@@ -93,12 +93,14 @@ class Store:
 
     def write(self, batch: Batch, host: str = "") -> Receipt:
         """Admit, commit and make visible."""
-        samples, receipt = admit_batch(batch, host, self.catalogue, self._clock(), self.oldest_ns)
-        self.commit(samples)
+        samples, receipt, events = admit_batch(
+            batch, host, self.catalogue, self._clock(), self.oldest_ns
+        )
+        self.commit(samples, events)
         self.catch_up()
         return receipt
 
-    def commit(self, samples: Samples, events: Sequence[Event] = ()) -> None:
+    def commit(self, samples: Samples, events: Iterable[Event] = ()) -> None:
         """Make admitted samples of registered series durable."""
         sealer, deadline = self._upkeep.sealer, time.monotonic() + _WAIT_FOR_SEAL_S
         while not self._replica.heads.has_room:

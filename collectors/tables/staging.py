@@ -20,11 +20,9 @@ _COMPARED_CELLS = 4_000_000
 
 
 class Piece(NamedTuple):
-    """The readings of some lines. Each event's `series` counts into `batch.keys`."""
+    """The readings of some lines."""
 
     batch: Batch
-    events: list[Event]
-    event_lines: list[int]
     first_line: int
     last_line: int
 
@@ -83,7 +81,7 @@ class StagedTable:
             texts = map(rows.texts.__getitem__, rows.bits[field, row].tolist())
             events = list(map(Event, series[field, row].tolist(), rows.times[row].tolist(), texts))
             first, last = rows.lines[[0, -1]].tolist()
-            yield Piece(Batch(keys, samples), events, rows.lines[row].tolist(), first, last)
+            yield Piece(Batch(keys, samples, events), first, last)
 
     def _replay(self) -> Iterator[Rows]:
         self._scratch.seek(0)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from rackloop.core.errors import BadInput
 from rackloop.core.interner import Interner
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import LISTED_REFUSALS, Receipt, Refusal
-from rackloop.core.samples import Event, Samples
+from rackloop.core.samples import Admitted, Event, Samples
+from rackloop.core.series import TEXT
 from rackloop.core.words import PADDING
 
 PRECISIONS = {
@@ -39,7 +40,7 @@ _STRING_ESCAPE = re.compile(r'\\([\\"])')
 _USUAL_BODY_BYTES = 4 << 20
 _SHORTEST_FIELD = len("a=1,")
 _SPARE_TOKENS = 1 << 20
-_KEYS_AT_ONCE = 8192
+_AT_ONCE = 8192
 
 
 class LineOptions(NamedTuple):
@@ -48,12 +49,6 @@ class LineOptions(NamedTuple):
     host: str = ""  # the only host that the sender may write, if any
     partial: bool = False  # leave an unfinished last line unread
     special_floats: bool = False  # take NaN, +Inf and -Inf, as export writes them
-
-
-class Parsed(NamedTuple):
-    samples: Samples
-    receipt: Receipt
-    events: Sequence[Event] = ()
 
 
 class LineParser:
@@ -67,7 +62,7 @@ class LineParser:
         self._faults = np.zeros((LISTED_REFUSALS, 3), np.int64)
         self._forget()
 
-    def parse(self, body: bytes, options: LineOptions, now_ns: int, oldest_ns: int) -> Parsed:
+    def parse(self, body: bytes, options: LineOptions, now_ns: int, oldest_ns: int) -> Admitted:
         """A line is taken or refused whole. One without a timestamp gets `now_ns`."""
         rules = self._rules(options, now_ns, oldest_ns)
         size = body.rfind(b"\n") + 1 if options.partial else len(body)
@@ -101,11 +96,11 @@ class LineParser:
         if self._tally[scanner.FAULTS]:
             self._explain(body, options, receipt)
         if self._tally[scanner.TEXT_ROWS]:
-            is_text = samples.kinds == scanner.TEXT
-            return Parsed(samples.take(~is_text), receipt, _events(body, samples.take(is_text)))
+            is_text = samples.kinds == TEXT
+            return Admitted(samples.take(~is_text), receipt, _events(body, samples.take(is_text)))
         if room is self._samples:
             samples = Samples._make(column.copy() for column in samples)
-        return Parsed(samples, receipt)
+        return Admitted(samples, receipt)
 
     def _rules(self, options: LineOptions, now_ns: int, oldest_ns: int) -> scanner.Rules:
         unit_ns = PRECISIONS.get(options.precision or "ns")
@@ -135,11 +130,11 @@ class LineParser:
 
     def _resolve(self, series: Ids, options: LineOptions) -> bool:
         """Register the new series and fill them in. False if any was refused."""
-        rows = np.flatnonzero(series < 0)
+        rows = series < 0
         tokens = -series[rows]
         fields = np.unique(tokens).astype(np.int64)
-        for first in range(0, len(fields), _KEYS_AT_ONCE):
-            some = fields[first : first + _KEYS_AT_ONCE]
+        for first in range(0, len(fields), _AT_ONCE):
+            some = fields[first : first + _AT_ONCE]
             keys, faults = field_keys(self._table, some, options.db)
             found = np.where(faults, -faults, self._register(keys, options.host))
             self._links[some, scanner.SERIES] = found + (found >= 0)
@@ -168,11 +163,10 @@ def _precision_advice(stamp: bytes, options: LineOptions) -> str:
     return f" (read as {options.precision or 'ns'}{advice})"
 
 
-def _events(body: bytes, strings: Samples) -> list[Event]:
-    events = []
-    for series, time_ns, span in zip(*(column.tolist() for column in strings[:3]), strict=True):
-        text = body[span >> 32 : span & 0xFFFFFFFF].decode()
-        events.append(
-            Event(series, time_ns, _STRING_ESCAPE.sub(r"\1", text) if "\\" in text else text)
-        )
-    return events
+def _events(body: bytes, strings: Samples) -> Iterator[Event]:
+    """Made as they are read, since most repeat the last text and are dropped at once."""
+    for first in range(0, strings.size, _AT_ONCE):
+        columns = (column[first : first + _AT_ONCE].tolist() for column in strings[:3])
+        for series, time_ns, span in zip(*columns, strict=True):
+            text = body[span >> 32 : span & 0xFFFFFFFF].decode()
+            yield Event(series, time_ns, _STRING_ESCAPE.sub(r"\1", text) if "\\" in text else text)

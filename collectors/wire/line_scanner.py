@@ -24,10 +24,8 @@ from rackloop.core.keys import is_utf8
 from rackloop.core.limits import FUTURE_NS, KEY_BYTES, LINE_BYTES
 from rackloop.core.receipt import LISTED_REFUSALS
 from rackloop.core.samples import Samples
-from rackloop.core.series import FLOAT, INT, UINT
+from rackloop.core.series import FLOAT, INT, TEXT, UINT
 from rackloop.core.words import load_word, minus
-
-TEXT = 3  # the kind of a string field, whose bits are start << 32 | end in the body
 
 # Columns of `links`, one row a token. Token 0 is a dummy that no guess matches.
 NEXT, SERIES = 0, 1
@@ -265,7 +263,8 @@ def scan(
 ) -> tuple[int, int, bool]:  # fmt: skip
     """Parse from `start` into `samples` from `row` on. Newlines must follow `size`.
 
-    A sample of an unresolved series gets minus its field token. The first refused lines go to
+    A sample of an unresolved series gets minus its field token, and a string field is a
+    TEXT row whose bits are its start << 32 | its end. The first refused lines go to
     `faults` as (cause, start of the line, position). Returns the position and the row reached,
     and whether the scan stopped because the table is full.
     """

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
 from rackloop.client.connection import Connection
 from rackloop.core import limits
@@ -49,7 +48,7 @@ class Remote:
         total = Receipt()
         params = {"operator": lease[0], "lease": str(lease[1])} if lease else None
         headers = {"Content-Type": "application/msgpack"}
-        for body in _bodies(batch):
+        for body in batch.bodies(limits.BODY_BYTES):
             with self._connection() as connection:
                 answer = connection.request("POST", "/api/rackloop/batch", params, body, headers)
             receipt = msgspec.json.decode(answer, type=Receipt)
@@ -74,22 +73,3 @@ class Remote:
         finally:
             with self._lock:
                 self._idle.append(connection)
-
-
-def _bodies(batch: Batch) -> Iterator[bytes]:
-    """The batch in bodies that an agent takes, earlier times first."""
-    body = batch.encode()
-    samples = batch.samples
-    if len(body) <= limits.BODY_BYTES or samples.size < 2:
-        yield body
-        return
-    del body
-    # Between two times if possible, so that a crash leaves no step half written.
-    first, last = int(samples.times.min()), int(samples.times.max())
-    early = samples.times <= (first + last) // 2
-    if first == last:
-        early = np.arange(samples.size) < samples.size // 2
-    for half in (samples.take(early), samples.take(~early)):
-        used, series = np.unique(half.series, return_inverse=True)
-        keys = [batch.keys[number] for number in used.tolist()]
-        yield from _bodies(Batch(keys, half._replace(series=series.astype(np.int32))))

@@ -1,12 +1,16 @@
 """Samples together with the names of their series, as they travel between processes."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from rackloop.core.arrays import Mask
 from rackloop.core.errors import BadInput
-from rackloop.core.samples import Samples
+from rackloop.core.limits import LINE_BYTES
+from rackloop.core.samples import Event, Samples
 from rackloop.core.series import UINT
 
 
@@ -16,17 +20,51 @@ class _Message(msgspec.Struct, array_like=True):
     times: memoryview
     bits: memoryview
     kinds: memoryview
+    events: list[Event]
 
 
 class Batch(NamedTuple):
-    """`samples.series` counts into `keys`, which `series_key` makes."""
+    """The `series` of samples and events count into `keys`, which `series_key` makes."""
 
     keys: list[bytes]
     samples: Samples
+    events: Sequence[Event] = ()
 
     def encode(self) -> bytes:
-        columns = (np.ascontiguousarray(column).data for column in self.samples)
-        return msgspec.msgpack.encode(_Message(self.keys, *columns))
+        series, times, bits, kinds = (np.ascontiguousarray(column).data for column in self.samples)
+        message = _Message(self.keys, series, times, bits, kinds, list(self.events))
+        return msgspec.msgpack.encode(message)
+
+    def bodies(self, most_bytes: int) -> Iterator[bytes]:
+        """Encoded in parts that are no larger, earlier times first."""
+        body = self.encode()
+        if len(body) <= most_bytes or self.samples.size + len(self.events) < 2:
+            yield body
+            return
+        del body
+        times = np.append(
+            self.samples.times, np.array([each.time_ns for each in self.events], np.int64)
+        )
+        # Between two times if possible, so that a crash leaves no step half written.
+        first, last = int(times.min()), int(times.max())
+        early = (
+            times <= (first + last) // 2
+            if first < last
+            else np.arange(len(times)) < len(times) // 2
+        )
+        for half in (early, ~early):
+            yield from self._take(half).bodies(most_bytes)
+
+    def _take(self, rows: Mask) -> "Batch":
+        """`rows` covers the samples and then the events. Unused keys are left out."""
+        samples = self.samples.take(rows[: self.samples.size])
+        events = list(itertools.compress(self.events, rows[self.samples.size :]))
+        used = np.union1d(samples.series, np.array([event.series for event in events], np.int32))
+        return Batch(
+            [self.keys[each] for each in used.tolist()],
+            samples._replace(series=used.searchsorted(samples.series).astype(np.int32)),
+            [event._replace(series=int(used.searchsorted(event.series))) for event in events],
+        )
 
     @classmethod
     def decode(cls, body: bytes) -> "Batch":
@@ -47,4 +85,9 @@ class Batch(NamedTuple):
             raise BadInput("not a batch: a sample refers to a series that it does not name")
         if samples.size and samples.kinds.max() > UINT:
             raise BadInput("not a batch: a sample has an unknown type")
-        return cls(message.keys, samples)
+        for series, time_ns, text in message.events:
+            if not (0 <= series < len(message.keys) and -(2**63) <= time_ns < 2**63):
+                raise BadInput("not a batch: an event's series or time is out of range")
+            if len(text) > LINE_BYTES:
+                raise BadInput(f"a text is longer than the limit of {LINE_BYTES} characters")
+        return cls(message.keys, samples, message.events)

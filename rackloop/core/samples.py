@@ -1,12 +1,13 @@
 """Samples as columns: in any order (`Samples`), or series by series in time order (`Runs`)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rackloop.core.arrays import Bytes, Floats, Ids, Ints, Mask
+from rackloop.core.receipt import Receipt
 from rackloop.core.series import FLOAT, INT, UINT
 
 _KINDS = {"f": (FLOAT, np.float64), "i": (INT, np.int64), "u": (UINT, np.uint64)}
@@ -81,3 +82,11 @@ class Event(NamedTuple):
     series: int
     time_ns: int
     text: str
+
+
+class Admitted(NamedTuple):
+    """What a write leaves to be committed."""
+
+    samples: Samples
+    receipt: Receipt
+    events: Iterable[Event] = ()  # false if there are none; may be read only once

@@ -9,6 +9,7 @@ NAME = "__name__"
 
 # The type of one sample. Its eight bytes are a float64, an int64 or a uint64.
 FLOAT, INT, UINT = 0, 1, 2
+TEXT = 3  # marks a row that stands for an event while a write is decoded; never stored
 
 # The NaN with which Prometheus marks the end of a series, as bits.
 STALE_BITS = 0x7FF0000000000002

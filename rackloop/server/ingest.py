@@ -1,18 +1,19 @@
 """The write path. One thread decodes all waiting requests and commits them together."""
 
 import asyncio
+import itertools
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rackloop.collectors.wire.frames import Confirmation, Delivery
-from rackloop.collectors.wire.line_protocol import LineOptions, LineParser, Parsed
+from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
 from rackloop.core.batch import Batch
 from rackloop.core.clock import Clock
 from rackloop.core.counters import Counters
 from rackloop.core.receipt import Receipt
-from rackloop.core.samples import Event, Samples
+from rackloop.core.samples import Admitted, Event, Samples
 from rackloop.server.ingest_frames import FrameDecoder, UnknownSchemas
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.store import Store
@@ -21,7 +22,7 @@ _GROUP_SAMPLES = 1 << 18
 
 
 class _Request(NamedTuple):
-    decode: Callable[[], Parsed]
+    decode: Callable[[], Admitted]
     outcome: "asyncio.Future[Receipt]"
 
 
@@ -56,18 +57,18 @@ class Ingest:
     ) -> Receipt:
         """With `lease`, a name and a token, only while this agent holds it."""
 
-        def decode() -> Parsed:
+        def decode() -> Admitted:
             if lease:
                 self._store.leases.confirm(*lease)
             catalogue, oldest_ns = self._store.catalogue, self._store.oldest_ns
-            return Parsed(*admit_batch(batch, host, catalogue, self._clock(), oldest_ns))
+            return admit_batch(batch, host, catalogue, self._clock(), oldest_ns)
 
         return await self._submit(decode)
 
     async def frames(self, delivery: Delivery, host: str = "") -> Confirmation:
-        def decode() -> Parsed:
+        def decode() -> Admitted:
             samples, key_of = self._frames.decode(delivery, host)
-            return Parsed(*admit(samples, key_of, self._clock(), self._store.oldest_ns))
+            return admit(samples, key_of, self._clock(), self._store.oldest_ns)
 
         sequences = [frame.sequence for frame in delivery.frames] or [0]
         confirmed = delivery.spool, sequences[0], sequences[-1]
@@ -78,7 +79,7 @@ class Ingest:
         refused = "; ".join(refusal.message for refusal in receipt.refusals)
         return Confirmation(*confirmed, refused=refused)
 
-    def _submit(self, decode: Callable[[], Parsed]) -> "asyncio.Future[Receipt]":
+    def _submit(self, decode: Callable[[], Admitted]) -> "asyncio.Future[Receipt]":
         request = _Request(decode, asyncio.get_running_loop().create_future())
         self._requests.put(request)
         return request.outcome
@@ -93,7 +94,7 @@ class Ingest:
         failed: list[tuple[_Request, Receipt | Exception]] = []
         decoded: list[tuple[_Request, Receipt]] = []
         pieces: list[Samples] = []
-        events: list[Event] = []
+        events: list[Iterable[Event]] = []
         size = 0
         while True:
             try:
@@ -103,7 +104,7 @@ class Ingest:
             else:
                 decoded.append((request, parsed.receipt))
                 pieces.append(parsed.samples)
-                events += parsed.events
+                events += [parsed.events] if parsed.events else []
                 size += parsed.receipt.stored + 1
             if size >= _GROUP_SAMPLES or self._requests.empty():
                 break
@@ -112,7 +113,7 @@ class Ingest:
                 break
             request = following
         try:
-            self._store.commit(Samples.join(pieces), events)
+            self._store.commit(Samples.join(pieces), itertools.chain(*events) if events else ())
         except Exception as error:
             return [*failed, *((request, error) for request, _ in decoded)]
         self._count([receipt for _, receipt in decoded])

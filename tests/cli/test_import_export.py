@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rackloop.cli import import_table
 from rackloop.client import upload
 from rackloop.client.connection import Connection
 from rackloop.core.batch import Batch
-from rackloop.core.samples import Samples
+from rackloop.core.samples import Event, Samples
 from tests.agent_process import AgentProcess
 from tests.shared_data import shared
 
@@ -141,15 +140,26 @@ def test_what_the_agent_refuses_of_a_table_is_reported(rackloop):
     assert "stored 1 sample, refused 1 (1 in_the_future)" in done.stdout
 
 
-def test_a_batch_with_many_names_is_split(monkeypatch):
-    monkeypatch.setattr(import_table, "BODY_BYTES", 2000)
-    numbers = np.arange(100)
-    batch = Batch([b"%050d" % n for n in numbers], Samples.of(numbers, numbers, numbers))
-    bodies = list(import_table._encoded(batch))
-    parts = list(map(Batch.decode, bodies))
-    assert max(map(len, bodies)) <= 2000
-    assert [part.keys[series] for part in parts for series in part.samples.series] == batch.keys
-    assert Samples.join([part.samples for part in parts]).bits.tolist() == numbers.tolist()
+def test_a_batch_with_many_names_is_split():
+    keys = [f"metric{number:04d}".encode() for number in range(300)]
+    samples = Samples.of(np.arange(200), np.arange(200) % 3, np.arange(200))
+    events = [Event(number, 1, str(number)) for number in range(200, 300)]
+    bodies = list(Batch(keys, samples, events).bodies(1000))
+    assert max(map(len, bodies)) <= 1000
+    found = {}
+    for batch in map(Batch.decode, bodies):
+        rows = [*zip(batch.samples.series, batch.samples.bits, strict=True)]
+        rows += [(event.series, int(event.text)) for event in batch.events]
+        found |= {batch.keys[series]: value for series, value in rows}
+    assert found == {key: number for number, key in enumerate(keys)}
+
+
+def test_text_from_a_table_joins_its_line_protocol_series(rackloop, tmp_path):
+    line = 'job,host=t state="idle" 1710410400000000000\n'
+    rackloop("import", "-", stdin=line)
+    table = rackloop("export", "job_state", "--format", "csv").stdout
+    rackloop("import", "-", "--format", "csv", stdin=table.replace("idle", "busy"))
+    assert rackloop("export", "job_state").stdout == line.replace("idle", "busy")
 
 
 def test_queries_on_a_real_cluster_agree_with_pandas(rackloop):

@@ -42,7 +42,7 @@ def read(text, /, unit_ns=None, **options):
         names = [format_series(key_labels(key)) for key in piece.batch.keys]
         for series, time_ns, bits, kind in zip(*piece.batch.samples, strict=True):
             found[names[series], int(time_ns)] = struct.unpack("dqQ"[kind], bits.tobytes())[0]
-        found |= {(names[series], time_ns): text for series, time_ns, text in piece.events}
+        found |= {(names[series], time_ns): text for series, time_ns, text in piece.batch.events}
     return found
 
 
