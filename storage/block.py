@@ -40,6 +40,8 @@ _NOISE_BITS, _PREDICTOR_SHIFT, _SCALE_SHIFT = 0x3F, 6, 8
 # Scales. The number of decimal places is added to the last.
 _INTEGERS, _RAW_FLOATS, _DECIMALS = 0, 1, 2
 
+_INTEGER_TYPES: dict[int, type[np.number]] = {2: np.int16, 4: np.int32, 8: np.int64}
+
 _GAPS = ChunkConfig(delta_spec=DeltaSpec.no_op(), compression_level=6)
 _RESIDUALS = ChunkConfig(
     mode_spec=ModeSpec.classic(), delta_spec=DeltaSpec.no_op(), compression_level=6
@@ -52,6 +54,7 @@ class _Block(msgspec.Struct, array_like=True):
     descriptions: bytes
     kinds: bytes
     gaps: bytes
+    width: int  # of a residual, in bytes
     residuals: bytes
     noise: memoryview
     floats: bytes
@@ -74,13 +77,14 @@ def encode_block(series: Ids, runs: Runs) -> bytes:
         series, runs, room[3], descriptions, streams
     )
     packed = np.empty(len(series) * _LONGEST_DESCRIPTION, np.uint8)
-    narrow = np.int16 if magnitude < 2**15 else np.int32 if magnitude < 2**31 else np.int64
+    width = 2 if magnitude < 2**15 else 4 if magnitude < 2**31 else 8
     block = _Block(
         len(series),
         packed[: _pack(descriptions, packed)].tobytes(),
         lz4.block.compress(runs.kinds),
         _compress(streams.gaps[:gaps], _GAPS),
-        _compress(streams.residuals[:residuals].astype(narrow, copy=False), _RESIDUALS),
+        width,
+        _compress(streams.residuals[:residuals].astype(_INTEGER_TYPES[width]), _RESIDUALS),
         streams.noise.data[: (noise + 7) // 8],
         _compress(streams.floats[:floats].view(np.float64), _FLOATS),
     )
@@ -92,29 +96,37 @@ def decode_block(
 ) -> Piece:
     """The samples in a time range of the `wanted` series, which are in the order of blocks."""
     block = unwrap(blob, _Block, name)
-    descriptions = np.zeros((block.runs, _FIELDS), np.int64)
+    descriptions, chosen = (
+        np.empty((block.runs, _FIELDS), np.int64),
+        np.empty((2, len(wanted)), np.int64),
+    )
     _unpack(np.frombuffer(block.descriptions, np.uint8), descriptions)
-    series = descriptions[:, _SERIES_STEP].cumsum()
-    by_id = np.argsort(wanted)
-    nearest = by_id.take(np.searchsorted(wanted, series, sorter=by_id), mode="clip")
-    chosen = np.flatnonzero(wanted[nearest] == series)
-    runs = allocate(np.array([descriptions[chosen, _COUNT].sum()]))
-    runs = runs._replace(offsets=np.zeros(len(chosen) + 1, np.int64))
-    if len(chosen):
-        gaps, residuals, floats = map(_decompress, (block.gaps, block.residuals, block.floats))
-        streams = _Streams(gaps, residuals, floats, padded(block.noise))
+    count, size, gaps, residuals, floats = _choose(
+        descriptions, wanted, wanted.argsort(), rows, chosen
+    )
+    runs = allocate(np.full(count + 1, size))
+    if count:
+        streams = _Streams(
+            _decompress(block.gaps, gaps, np.int64),
+            _decompress(block.residuals, residuals, _INTEGER_TYPES[block.width]).astype(np.int64),
+            _decompress(block.floats, floats, np.float64).view(np.int64),
+            padded(block.noise),
+        )
         kinds = np.frombuffer(lz4.block.decompress(block.kinds), np.uint8)
-        _restore(descriptions, streams, kinds, chosen, start_ns, end_ns, runs)
-    return Piece(rows[nearest[chosen]], cut_to_size(runs))
+        _restore(descriptions, streams, kinds, chosen[0, :count], start_ns, end_ns, runs)
+    return Piece(chosen[1, :count], cut_to_size(runs))
 
 
 def _compress(numbers: np.ndarray, config: ChunkConfig) -> bytes:
     return standalone.simple_compress(numbers, config) if len(numbers) else b""
 
 
-def _decompress(data: bytes) -> Ints:
-    numbers: np.ndarray = standalone.simple_decompress(data) if data else np.zeros(0, np.int64)
-    return numbers.view(np.int64) if numbers.itemsize == 8 else numbers.astype(np.int64)
+def _decompress(data: bytes, count: int, dtype: type[np.number]) -> np.ndarray:
+    """Only the first `count` numbers."""
+    numbers = np.empty(count, dtype)
+    if count:
+        standalone.simple_decompress_into(data, numbers)
+    return numbers
 
 
 @inlined
@@ -188,6 +200,32 @@ def _describe(
     return gaps, residuals, floats, noise, magnitude
 
 
+@kernel
+def _choose(
+    descriptions: Ints, wanted: Ids, by_id: Ints, rows: Ints, chosen: Ints
+) -> tuple[int, int, int, int, int]:
+    """Note each wanted run and its row in `chosen`.
+
+    Returns their number, their samples, and how much of each stream is needed to reach the last.
+    """
+    series = count = size = gaps = residuals = floats = 0
+    needed = gaps, residuals, floats
+    for run in range(len(descriptions)):
+        description, length = descriptions[run], descriptions[run, _COUNT]
+        series += description[_SERIES_STEP]
+        gaps += length - 1 if description[_INTERVAL] == _OWN_GAPS else 0
+        floats += length if description[_FORM] >> _SCALE_SHIFT == _RAW_FLOATS else 0
+        residuals += length - 1 if description[_STEP] else 0
+        low, high = 0, len(wanted)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if wanted[by_id[middle]] < series else (low, middle)
+        if low < len(wanted) and wanted[by_id[low]] == series:
+            chosen[0, count], chosen[1, count] = run, rows[by_id[low]]
+            count, size, needed = count + 1, size + length, (gaps, residuals, floats)
+    return count, size, needed[0], needed[1], needed[2]
+
+
 @inlined
 def _restore_times(description: Ints, gaps: Ints, times: Ints) -> None:
     time, interval = description[_FIRST_TIME], description[_INTERVAL]
@@ -242,7 +280,7 @@ def _restore(
     descriptions: Ints, streams: _Streams, kinds: Bytes, chosen: Ints,
     start_ns: int, end_ns: int, runs: Runs,
 ) -> None:  # fmt: skip
-    gaps = last_gaps = residuals = floats = noise = start = done = 0
+    gaps = last_gaps = residuals = floats = noise = start = done = runs.offsets[0] = 0
     for run in range(chosen[-1] + 1):
         description, count = descriptions[run], descriptions[run, _COUNT]
         if description[_INTERVAL] == _OWN_GAPS:
