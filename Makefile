@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For pusher-bundle. Set here, so that variables of these names in the environment do not count.
+PYTHON_VERSION :=
+ARCH :=
 
-.PHONY: run services test lint bench constraints
+.PHONY: run services test lint bench pusher-bundle constraints
 
 run: .venv/installed
 	$(BIN)/rackloop up $(ARGS)
@@ -23,6 +26,9 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.pusher
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.cassandra
+
+pusher-bundle:
+	PYTHON="$(PYTHON)" deploy/make-pusher-bundle dist "$(PYTHON_VERSION)" "$(ARCH)"
 
 # Pins whatever .venv holds.
 constraints:

@@ -1,0 +1,26 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.deploy.stack import CHECKOUT, output, run
+from tests.shared_data import program
+
+
+@pytest.fixture(params=["rackloop-agent.service", "rackloop-pusher.service"])
+def unit(request, tmp_path):
+    text = (CHECKOUT / "deploy" / request.param).read_text()
+    path = tmp_path / request.param
+    path.write_text(text.replace("/opt/rackloop/bin", str(Path(sys.executable).parent)))
+    return path
+
+
+def test_systemd_understands_every_line(unit):
+    done = run(program("systemd-analyze"), "verify", unit)
+    assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
+
+
+def test_exposure_is_low(unit):
+    report = output(program("systemd-analyze"), "security", "--offline=true", unit)
+    assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) < 2
