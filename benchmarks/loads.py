@@ -78,7 +78,7 @@ class Sensors:
         bits = np.empty(self.kinds.shape, np.int64)
         for kind, readings in self.advance().items():
             bits[self.masks[kind]] = readings.view(np.int64)
-        return bits.reshape(len(bits), -1)
+        return bits.reshape(-1, len(PARTS) * UNITS * bits.shape[1])
 
 
 def node_template(node, fields_a_line, tags=""):

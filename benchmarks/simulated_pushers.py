@@ -47,6 +47,8 @@ class OverHttp:
         writer.write(self.start + b"Content-Length: %d\r\n\r\n" % len(body) + body)
         head = await reader.readuntil(b"\r\n\r\n")
         answer = await reader.readexactly(int(re.search(rb"Content-Length: (\d+)", head)[1]))
+        if not head.startswith((b"HTTP/1.1 200", b"HTTP/1.1 503")):
+            raise RuntimeError(answer)
         return answer if head.startswith(b"HTTP/1.1 200") else None
 
     def close(self):

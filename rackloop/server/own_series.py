@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 import numpy as np
 
@@ -22,7 +22,7 @@ INTERVAL_NS = 10 * SECOND
 
 @contextlib.asynccontextmanager
 async def storing_own_series(
-    status: Status, ingest: Ingest, host: str, clock: Clock
+    status: Status, ingest: Ingest, labels: Mapping[str, str], clock: Clock
 ) -> AsyncIterator[None]:
     """On entering, on every tick, and on leaving, which keeps the last counts."""
 
@@ -30,7 +30,7 @@ async def storing_own_series(
         # Whole milliseconds, as PromQL's times are.
         time_ns = clock() // MILLISECOND * MILLISECOND
         try:
-            await ingest.batch(_batch(await asyncio.to_thread(status.figures), host, time_ns))
+            await ingest.batch(_batch(await asyncio.to_thread(status.figures), labels, time_ns))
         except Unavailable:
             pass  # the counts are totals, so the next tick makes up for this one
         except Exception:
@@ -50,8 +50,8 @@ async def storing_own_series(
         await store()
 
 
-def _batch(figures: dict[bytes, float], host: str, time_ns: int) -> Batch:
-    rows = [{"host": host, **key_labels(key)} for key in figures]
+def _batch(figures: dict[bytes, float], own: Mapping[str, str], time_ns: int) -> Batch:
+    rows = [{**own, **key_labels(key)} for key in figures]
     keys = [series_key(labels.pop(NAME), labels) for labels in rows]
     values = np.array(list(figures.values()), np.float64)
     return Batch(keys, Samples.of(np.arange(len(keys)), np.full(len(keys), time_ns), values))
