@@ -179,9 +179,10 @@ def main():
         CassandraCluster(Path(folder), benchmark=True) as cluster,
     ):
         # Many small requests of both kinds, so that the JVM has compiled what each one needs.
-        warm_up = fleet(nodes=5, steps=150, lines_a_request=10)
+        warm_up = fleet(nodes=5, steps=150, lines_a_request=20)
         as_rows(cluster, rows_by_sensor(warm_up), 10, [])
         through_agent(cluster, warm_up)
+        through_agent(cluster, load)  # large records and blobs take other paths
 
         print(f"{load.samples:,} samples of {arguments.nodes * 400:,} sensors\n")
         print("| writer | its CPU, ns a sample | Cassandra's | samples a CPU-second | bytes a sample | rackloop's samples a CPU-second | the same, if the row writer were free | rackloop's disk |")  # fmt: skip # noqa: E501

@@ -43,7 +43,14 @@ _MODULES = [
     *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENS.split()),
 ]
 _QUICK_JVM = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-_BENCHMARK_JVM = ["-Xms4g", "-Xmx4g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=300"]
+# Touching the heap at the start keeps its page faults out of what is measured.
+_BENCHMARK_JVM = [
+    "-Xms4g",
+    "-Xmx4g",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=300",
+    "-XX:+AlwaysPreTouch",
+]
 _LOGBACK = """<configuration>
   <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
     <encoder><pattern>%-5level %date %logger{0} %msg%n</pattern></encoder>
