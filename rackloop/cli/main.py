@@ -22,6 +22,7 @@ COMMANDS = {
     "import": "Load history from line protocol, CSV or TSV files.",
     "export": "Write stored samples out exactly, as line protocol or CSV.",
     "status": "Show what an agent holds and how it is doing.",
+    "store": "Back up, move or verify a store, or delete samples from it.",
     "check": "Check a configuration file.",
     "backfill": "Run rules, checks and controllers over stored history.",
 }

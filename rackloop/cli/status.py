@@ -7,7 +7,7 @@ from typing import Any
 from rich.filesize import decimal as format_bytes
 
 from rackloop.cli.options import TableOrJson, Url
-from rackloop.cli.terminal import print_json, print_table
+from rackloop.cli.terminal import counted, print_json, print_table
 from rackloop.client.connection import Connection
 from rackloop.core.clock import SECOND
 from rackloop.core.timetext import format_duration, format_time
@@ -34,19 +34,30 @@ def status(*, format: TableOrJson = "table", url: Url = None) -> None:
 def _rows(url: str, report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     uptime = format_duration(round(report["uptime_seconds"]) * SECOND)
     yield "agent", f"{url}, version {report['version']}, up {uptime}"
-    yield "data", report["data"]
-    yield "retention", report["retention"] or "for ever"
-    yield "series", f"{report['series']:,}"
-    span = [format_time(time_ns // SECOND * SECOND) for time_ns in report["span"] or ()]
-    yield "history", " to ".join(span) or "none"
-    for name, value in report["gauges"].items():
-        title = name.removeprefix("rackloop_store_").removesuffix("_bytes").replace("_", " ")
-        if title != "series":
-            yield title, format_bytes(int(value)) if name.endswith("_bytes") else f"{value:,.12g}"
+    yield from _store_rows(report)
+    if report["mqtt"]:
+        messages = int(report["gauges"]["rackloop_mqtt_messages_total"])
+        yield "MQTT", f"{report['mqtt']}; {counted(messages, 'message')} received"
     yield from _listed("refused", [f"{n:,} {cause}" for cause, n in report["refused"].items()])
     yield from _listed("processes", list(map(_describe_child, report["children"])))
     operators = [f"{each['name']}, every {each['interval']}" for each in report["operators"]]
     yield from _listed("operators", operators)
+
+
+def _store_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    gauges = {name.removeprefix("rackloop_store_"): int(n) for name, n in report["gauges"].items()}
+    size = f", {format_bytes(gauges['disk_bytes'])} on disk" if "disk_bytes" in gauges else ""
+    yield "store", report["data"] + size
+    yield "retention", report["retention"] or "for ever"
+    yield "series", f"{report['series']:,}"
+    span = [format_time(time_ns // SECOND * SECOND) for time_ns in report["span"] or ()]
+    yield "history", " to ".join(span) or "none"
+    for title, samples, holder in (
+        ("sealed", gauges["sealed_samples"], counted(gauges["parts"], "part")),
+        ("unsealed", gauges["head_samples"], counted(gauges["journals"], "journal")),
+    ):
+        yield title, f"{counted(samples, 'sample')} in {holder}" if samples else "none"
+    yield "keeper", "this agent seals and compacts" if gauges["keeper"] else "not this agent"
 
 
 def _listed(title: str, items: list[str]) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,15 @@ from aiohttp import web
 
 from rackloop.core.clock import Clock, system_clock
 from rackloop.core.counters import Counters
-from rackloop.server import export_api, greeting, home_page, influx_api, native_api, prometheus_api
+from rackloop.server import (
+    deletion_api,
+    export_api,
+    greeting,
+    home_page,
+    influx_api,
+    native_api,
+    prometheus_api,
+)
 from rackloop.server.access import OWNER, Access, Grant, Scope
 from rackloop.server.children import Child
 from rackloop.server.config import Address
@@ -96,11 +104,13 @@ class _Agent:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         gate = Gate(self._routes(), self.access, self.counters)
-        host = self.settings.pusher.host_label
+        labels = {"host": self.settings.pusher.host_label}
+        if self.store.shared:  # two of its agents may be on one host
+            labels["port"] = self.url.rpartition(":")[2]
         async with contextlib.AsyncExitStack() as running:
             # Closed under the loop's signal handlers, so that a second signal cuts no seal short.
             running.enter_context(self.parts.pop_all())
-            own_series = storing_own_series(self.status, self.ingest, host, self.clock)
+            own_series = storing_own_series(self.status, self.ingest, labels, self.clock)
             await running.enter_async_context(own_series)
             await running.enter_async_context(serving(gate, self.listeners))
             if self.mqtt:
@@ -141,6 +151,7 @@ class _Agent:
                 *self.status.routes(),
                 *home_page.routes(self.status, example),
             ],
+            Scope.CONTROL: [*deletion_api.routes(store)],
         }
 
     def _operators(self, url: str) -> Child:

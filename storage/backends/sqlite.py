@@ -6,6 +6,7 @@ The journal has a file of its own, so that sealing never delays an acknowledgeme
 import contextlib
 import fcntl
 import itertools
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -97,6 +98,22 @@ class _Database:
     def close(self) -> None:
         for connection in [*self._idle_readers, self._writer]:
             connection.close()
+
+
+class _ReadOnlyDatabase(_Database):
+    def _prepare(self, schema: str, page_bytes: int) -> None:
+        version = self._writer.execute("PRAGMA user_version").fetchone()[0]
+        if not version:
+            raise BadInput(f"{self._path} is not a rackloop store")
+        check_format(version, self._path)
+
+    def _connect(self) -> sqlite3.Connection:
+        # Readers share an index in a file beside the database, which read-only media cannot get.
+        frozen = (
+            not os.access(self._path.parent, os.W_OK) and not Path(f"{self._path}-wal").exists()
+        )
+        uri = f"{self._path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
+        return sqlite3.connect(uri, uri=True, check_same_thread=False)
 
 
 class SqliteBackend:
@@ -213,3 +230,30 @@ class SqliteBackend:
         # While running, the journal keeps its pages for the next records.
         with self._opened, contextlib.suppress(Unavailable, Damaged):
             self._journal.release_free_pages()
+
+
+class ReadOnlySqliteBackend(SqliteBackend):
+    """Looks into a folder that an agent may be using: it neither locks, creates nor writes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        for name in ("store.db", "journal.db"):
+            if not (folder / name).is_file():
+                raise BadInput(f"{folder} holds no store: it has no {name}")
+        with contextlib.ExitStack() as opened:
+            self._store = _ReadOnlyDatabase(folder / "store.db", _STORE_SCHEMA, 0)
+            opened.callback(self._store.close)
+            self._journal = _ReadOnlyDatabase(folder / "journal.db", _JOURNAL_SCHEMA, 0)
+            opened.callback(self._journal.close)
+            self._opened = opened.pop_all()
+
+    def read_catalogue(self, position: int) -> Iterator[bytes]:
+        """One at a time and up to the first gap, so that a missing chunk shows."""
+        statement = "SELECT chunk FROM catalogue WHERE position = ?"
+        with self._store.reading() as database:
+            while rows := database.execute(statement, (position,)).fetchall():
+                yield rows[0][0]
+                position += 1
+
+    def close(self) -> None:
+        self._opened.close()

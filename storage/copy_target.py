@@ -1,0 +1,141 @@
+"""The destination of a copy: who may write there, and what earlier runs have finished."""
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from rackloop.core.errors import BadInput, Damaged, Unavailable
+from rackloop.storage import walking
+from rackloop.storage.backends.backend import Backend
+from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.manifest import MANIFEST, Manifest, Part
+
+_REGISTER = "copy"
+
+
+class _Ledger(msgspec.Struct, frozen=True):
+    store: str
+    manifests: tuple[bytes, ...] = ()  # digests of those that copies wrote; any other is an agent's
+    whole: frozenset[Part] = frozenset()  # here without a fault, whether published or not
+
+
+class CopyTarget:
+    """Every write is read back, and first makes sure that nobody else has moved in."""
+
+    def __init__(self, backend: Backend, place: str, source: Manifest) -> None:
+        self.place = place
+        self._backend = backend
+        self._ledger_version, blob = backend.read_register(_REGISTER)
+        self._ledger = (
+            unwrap(blob, _Ledger, f"the record of copies in {place}")
+            if self._ledger_version
+            else _Ledger(source.store)
+        )
+        self._version, self._blob = backend.read_register(MANIFEST)
+        self.earlier: Manifest | None = None  # of the last complete copy
+        if self._version and self._blob != walking.UNFINISHED:
+            self.earlier = unwrap(self._blob, Manifest, f"the manifest of {place}")
+        self._check_is_copy_of(source)
+        published = self.earlier.parts if self.earlier else ()
+        self._parts = {part.id: part for part in (*published, *self._ledger.whole)}
+        for part in source.parts:
+            self.has(part)  # refuses before anything is written
+        if not self._version:
+            self._swap_manifest(walking.UNFINISHED)
+        self._note(self._ledger)  # stops any other copy to this place
+        self.run = self._ledger_version  # no other run has this number
+
+    def refusal(self, reason: str) -> BadInput:
+        return BadInput(f"{self.place} {reason}; copy to a new folder or keyspace")
+
+    def has(self, part: Part) -> bool:
+        """Refuses if its id is taken by another, as when a store was restored and went on."""
+        if self._parts.get(part.id, part) != part:
+            raise self.refusal("holds another history of this store")
+        return part in self._ledger.whole
+
+    def mark_whole(self, part: Part) -> None:
+        self._note(replace(self._ledger, whole=self._ledger.whole | {part}))
+
+    def add_chunk(self, position: int, chunk: bytes) -> None:
+        self._confirm()
+        self._backend.append_catalogue(position, chunk)
+        back = next(self._backend.read_catalogue(position), None)
+        self._expect(back == chunk, f"catalogue chunk {position}")
+
+    def add_records(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
+        self._confirm()
+        self._backend.append_journal(journal, sequence, records)
+        back = list(self._backend.read_journal(journal, sequence))
+        self._expect(back == records, f"journal record {sequence}")
+
+    def add_blobs(self, part: int, number: int, blobs: Sequence[bytes]) -> None:
+        self._confirm()
+        self._backend.put_blobs(part, number, blobs)
+        back = self._backend.get_blobs(part, range(number, number + len(blobs)))
+        self._expect(back == blobs, f"part {part}")
+
+    def publish(self, manifest: Manifest) -> int:
+        """Make `manifest` the store in one step. Returns how many parts it no longer needs."""
+        blob = wrap(replace(manifest, version=self._version + 1))
+        # Listed beforehand, since an agent may start here the moment that it is published.
+        parts = {*self._backend.list_parts()} - {part.id for part in manifest.parts}
+        journals = {*self._backend.list_journals()} - {*manifest.journals}
+        whole = self._ledger.whole.intersection(manifest.parts)
+        self._note(_Ledger(manifest.store, (_digest(self._blob), _digest(blob)), whole))
+        self._swap_manifest(blob)
+        for drop, owners in (
+            (self._backend.drop_part, parts),
+            (self._backend.drop_journal, journals),
+        ):
+            for owner in owners:
+                if self._is_ours():  # otherwise the newcomer sweeps
+                    drop(owner)
+        return len(parts)
+
+    def _check_is_copy_of(self, source: Manifest) -> None:
+        earlier = self.earlier
+        if (earlier or self._ledger).store != source.store:
+            raise self.refusal("holds another store")
+        if earlier is None:
+            if not self._version and next(self._backend.read_catalogue(0), None):
+                raise self.refusal("holds another store")
+        elif not self._ledger_version:
+            raise self.refusal("is the original of this store (are FROM and TO swapped?)")
+        elif _digest(self._blob) not in self._ledger.manifests:
+            raise self.refusal("is in use, or an agent has written to it since it was copied")
+        elif earlier.epoch > source.epoch or earlier.seals > source.seals:
+            raise self.refusal("holds a later state of this store (are FROM and TO swapped?)")
+
+    def _note(self, ledger: _Ledger) -> None:
+        if not self._backend.swap_register(_REGISTER, self._ledger_version, wrap(ledger)):
+            raise self._intrusion()
+        self._ledger, self._ledger_version = ledger, self._ledger_version + 1
+
+    def _swap_manifest(self, blob: bytes) -> None:
+        if not self._backend.swap_register(MANIFEST, self._version, blob):
+            raise self._intrusion()
+        self._version, self._blob = self._version + 1, blob
+        version, back = self._backend.read_register(MANIFEST)
+        self._expect(version > self._version or back == blob, "the manifest")
+
+    def _is_ours(self) -> bool:
+        versions = [self._backend.register_version(name) for name in (MANIFEST, _REGISTER)]
+        return versions == [self._version, self._ledger_version]
+
+    def _confirm(self) -> None:
+        if not self._is_ours():
+            raise self._intrusion()
+
+    def _intrusion(self) -> Unavailable:
+        return Unavailable(f"an agent or another copy has started to use {self.place}")
+
+    def _expect(self, same: bool, name: str) -> None:
+        if not same:
+            raise Damaged(f"{self.place} does not give {name} back as it was written")
+
+
+def _digest(blob: bytes) -> bytes:
+    return hashlib.sha256(blob).digest()

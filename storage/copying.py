@@ -1,0 +1,151 @@
+"""Copying a store from one backend to another, byte for byte, while agents use the source."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rackloop.core.errors import BadInput, Damaged, Unavailable
+from rackloop.storage import walking
+from rackloop.storage.backends.backend import Backend
+from rackloop.storage.backends.existing import open_existing
+from rackloop.storage.backends.opening import open_backend
+from rackloop.storage.config import StoreConfig
+from rackloop.storage.copy_target import CopyTarget
+from rackloop.storage.manifest import Journal, Manifest, Part
+from rackloop.storage.walking import Entry, Progress
+
+_BATCH_BYTES = 4 << 20
+_BATCH_RECORDS = 1024
+
+
+class Copied(NamedTuple):
+    parts: int  # in the copy
+    new_parts: int
+    dropped_parts: int
+    records: int
+    size: int  # bytes that were written
+    faults: list[str]
+
+
+def copy_store(source: StoreConfig, target: StoreConfig, progress: Progress) -> Copied:
+    if (source.url or source.data.resolve()) == (target.url or target.data.resolve()):
+        raise BadInput(f"cannot copy {source.place} onto itself")
+    with closing(open_existing(source)) as reading:
+        manifest = walking.first_manifest(reading, source.place)
+        with closing(open_backend(target)) as writing:
+            return Copier(reading, writing, target.place, manifest).run(progress)
+
+
+class Copier:
+    """One run. Until its last step it only adds to the destination what no manifest there lists."""
+
+    def __init__(self, source: Backend, destination: Backend, place: str, first: Manifest) -> None:
+        self._source = source
+        self._destination = destination
+        self._first = first
+        self._target = CopyTarget(destination, place, first)
+        self._new_parts: set[Part] = set()
+        self._size = 0
+
+    def run(self, progress: Progress) -> Copied:
+        self._copy_catalogue()  # also now, since it shows a history that has diverged
+        # An agent numbers journals by the manifest's version, which starts anew in a copy.
+        ids = dict(zip(sorted(self._first.journals), itertools.count(-self._target.run << 32)))
+        copied = {journal: self._copy_journal(journal, ids[journal]) for journal in ids}
+        manifest, faults = walking.visit_parts(self._source, self._copy_part, progress)
+        faults += self._copy_catalogue()
+        if any(journal < 0 and journal not in ids for journal in manifest.journals):
+            raise Unavailable("the source is a copy that was refreshed meanwhile; try again")
+
+        journals, records = {}, 0
+        for journal, (end, damage) in copied.items():
+            own = manifest.journals.get(journal)
+            if own and own.sealed < end:
+                journals[ids[journal]] = Journal(own.sealed, open=False)
+                records += end - own.sealed
+                faults += [fault for number, fault in damage.items() if number >= own.sealed]
+        # A deletion that is under way is finished by the first agent on the copy.
+        pending = [each for each in manifest.deletions.values() if not each.failure]
+        deletions = dict(enumerate(pending, -len(pending)))
+        dropped = self._target.publish(
+            replace(manifest, seal_wanted=False, journals=journals, deletions=deletions)
+        )
+        new_parts = len(self._new_parts.intersection(manifest.parts))
+        return Copied(len(manifest.parts), new_parts, dropped, records, self._size, faults)
+
+    def _copy_catalogue(self) -> list[str]:
+        faults = []
+        present = list(self._destination.read_catalogue(0))
+        position = -1
+        for position, chunk in walking.chunks(self._source):
+            if fault := walking.fault_of(chunk, f"catalogue chunk {position}"):
+                faults.append(fault)
+            if position < len(present):
+                if not fault and chunk != present[position]:
+                    raise self._target.refusal("has a catalogue that differs from the source's")
+            elif fault and self._target.earlier:
+                # No agent opens a store with such a chunk.
+                raise Damaged(f"{fault}; {self._target.place} keeps its earlier, usable state")
+            else:
+                self._target.add_chunk(position, chunk or b"")
+                self._size += len(chunk or b"")
+        if position + 1 < len(present):
+            raise self._target.refusal("has series that the source lacks")
+        return faults
+
+    def _copy_journal(self, journal: int, new_id: int) -> tuple[int, dict[int, str]]:
+        """The number after its last record, and faults by number."""
+        end, faults = 0, {}
+        for start, batch in _batches(walking.records(self._source, journal)):
+            for number, record in enumerate(batch, start):
+                if fault := walking.fault_of(record, f"record {number} of journal {journal}"):
+                    faults[number] = fault
+            # An empty record holds a missing one's place, so that those after it are read.
+            records = [record or b"" for record in batch]
+            self._target.add_records(new_id, start, records)
+            end, self._size = start + len(records), self._size + sum(map(len, records))
+        return end, faults
+
+    def _copy_part(self, part: Part, progress: Progress) -> list[str]:
+        if self._target.has(part):
+            return []
+        self._new_parts.add(part)
+        faults, count = [], part.root + 1
+        for first in range(0, count, walking.BLOBS_AT_ONCE):
+            numbers = list(range(first, min(first + walking.BLOBS_AT_ONCE, count)))
+            blobs = walking.blobs(self._source, part.id, numbers)
+            present = self._destination.get_blobs(part.id, numbers)  # from an interrupted run
+            wanted = []
+            for number, blob, own in zip(numbers, blobs, present, strict=True):
+                if fault := walking.fault_of(blob, part.blob_name("blob", number)):
+                    faults.append(fault)
+                if blob and blob != own and not (fault and own):
+                    wanted.append(Entry(number, blob))
+            for start, batch in _batches(wanted):
+                written = [blob for blob in batch if blob]
+                self._target.add_blobs(part.id, start, written)
+                self._size += sum(map(len, written))
+            progress((numbers[-1] + 1) / count)
+        if not faults:
+            self._target.mark_whole(part)
+        return faults
+
+
+def _batches(entries: Iterable[Entry]) -> Iterator[tuple[int, list[bytes | None]]]:
+    """Of consecutive numbers and a bounded size, each with its first number."""
+    batch: list[bytes | None] = []
+    start = size = 0
+    for number, blob in entries:
+        full = size >= _BATCH_BYTES or len(batch) == _BATCH_RECORDS
+        if batch and (full or number != start + len(batch)):
+            yield start, batch
+            batch = []
+        if not batch:
+            start, size = number, 0
+        batch.append(blob)
+        size += len(blob or b"")
+    if batch:
+        yield start, batch
