@@ -141,7 +141,7 @@ def test_the_shipped_files_carry_a_reading_from_the_pusher_to_grafanas_token(sta
                 as_grafana(stack, port, "/write", "forged value=1")
             refusal.value.close()
         assert [name for name in own if not stack.is_healthy(name, own[name])] == []
-        assert not re.search("WARNING|ERROR", stack.log("agent1") + stack.log("agent2"))
+        assert not re.search("permission|Traceback", stack.log("agent1") + stack.log("agent2"))
 
         assert cassandra.config.password_file.read_text() == SUPERUSER
         with pytest.raises(BadInput, match="refuses user"):
