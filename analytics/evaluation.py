@@ -116,7 +116,8 @@ def _write(
     outputs = Samples.of(rows + 1, times[columns], bits.view(np.float64))
     keys = [series_key(MARK, {"operator": operator.name})]
     keys += [series_key(labels.pop(NAME), labels) for labels in grid.labels.rows()]
-    receipt = agent.write(Batch(keys, Samples.join([marks, outputs])))
+    # The marks come last: of a large write that fails, only the beginning may be stored.
+    receipt = agent.write(Batch(keys, Samples.join([outputs, marks])))
     if receipt.refused:
         cause = receipt.refusals[0].message if receipt.refusals else ", ".join(receipt.refused)
         raise BadInput(f"the agent refused {sum(receipt.refused.values())} samples: {cause}")
