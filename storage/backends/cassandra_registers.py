@@ -14,10 +14,11 @@ class Registers:
         head = "SELECT version, mark FROM {keyspace}.registers WHERE name = ? AND piece = 0"
         self._head = session.prepare(head)
         self._settled_head = session.prepare(head, ConsistencyLevel.LOCAL_SERIAL)
-        # The value has its own copy of the version, since read repair mends one row at a time.
-        self._value = session.prepare(
-            "SELECT version, value FROM {keyspace}.registers WHERE name = ? AND piece = 1"
-        )
+        # Both rows, since read repair mends only what is read: once a value has been seen,
+        # nobody may be told an older version.
+        whole = "SELECT version, value FROM {keyspace}.registers WHERE name = ?"
+        self._whole = session.prepare(whole)
+        self._settled_whole = session.prepare(whole, ConsistencyLevel.LOCAL_SERIAL)
         self._swap = session.prepare("""
             BEGIN BATCH
                 UPDATE {keyspace}.registers SET version = ?, mark = ? WHERE name = ? AND piece = 0
@@ -31,8 +32,11 @@ class Registers:
         return rows[0][0] if rows else 0
 
     def read(self, name: str) -> tuple[int, bytes]:
-        rows = self._session.run(self._value, name)
-        return rows[0] if rows else (0, b"")
+        rows = self._session.run(self._whole, name)
+        if rows and (len(rows) < 2 or rows[0][0] != rows[1][0]):
+            # Read repair spread only the version of a swap that broke off. This completes it.
+            rows = self._session.run(self._settled_whole, name)
+        return rows[-1] if rows else (0, b"")
 
     def swap(self, name: str, version: int, value: bytes) -> bool:
         def winner() -> object:
