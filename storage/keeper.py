@@ -102,6 +102,10 @@ class Keeper:
                     manifest = self._replace(group, level, None, between_slices)
                     self._counters.add("rackloop_store_compactions_total")
                 except Damaged as error:
+                    # A successor, or a swap that seemed to fail, may have replaced and freed them.
+                    manifest = self._change(lambda now: now)
+                    if not set(group) <= set(manifest.parts):
+                        break
                     # The parts stay as they are: what is whole in them remains readable.
                     log.error("cannot compact: %s", error)
                     self._counters.add("rackloop_store_damaged_total")

@@ -22,6 +22,10 @@ _WANTED_S = 30.0
 _TRUSTED_SHARE = 0.8  # of the term: an owner stops before anyone else starts
 
 
+class LeaseLost(Unavailable):
+    """The store itself is in order."""
+
+
 class _Table(msgspec.Struct, frozen=True):
     beats: dict[str, int] = {}  # by agent
     owners: dict[str, tuple[str, int]] = {}  # by lease: the agent, and the token of its tenure
@@ -56,7 +60,7 @@ class Leases:
     def confirm(self, name: str, token: int) -> None:
         """Ask the backend, since a process cannot tell that it was paused."""
         if self._read()[1].owners.get(name) != (self._agent, token):
-            raise Unavailable(f"the lease {name!r} has passed to another agent")
+            raise LeaseLost(f"the lease {name!r} has passed to another agent")
 
     def renew(self) -> None:
         with self._renewing:

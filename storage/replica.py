@@ -20,6 +20,7 @@ from rackloop.storage.head import Head
 from rackloop.storage.heads import Frozen, Heads
 from rackloop.storage.journal import make_records
 from rackloop.storage.manifest import MANIFEST, Journal, Manifest, change_manifest, read_manifest
+from rackloop.storage.outage import Outage
 from rackloop.storage.overtaking import RecentRecords
 
 _WAITING_SAMPLES = 500_000  # of its own, before a writer stops to catch up
@@ -61,12 +62,16 @@ class Replica:
         self._usable = False  # whether the journal may be written to
         self._untaken_samples = 0
         self._caught_up_s = -1.0  # when the last round that succeeded began
+        self._outage = Outage()
         self._restart(read_manifest(backend))
+        catalogue.catch_up()  # after the manifest, whose parts may have newer series
         self.catch_up()
 
     def append(self, samples: Samples, events: Iterable[Event]) -> None:
         """Durable on return, and visible at the latest after a `catch_up`."""
+        asked_s = time.monotonic()
         with self._lock:
+            self._outage.check(asked_s)
             if events and self._backend.shared:
                 self.catch_up()  # a repeat here may be a change after another agent's text
             changes = self._repeats.changes(events)
@@ -80,20 +85,24 @@ class Replica:
                 self._repeats.forget()
                 raise
 
-    def catch_up(self) -> None:
-        """Take in every write that any agent has acknowledged by now, or raise Unavailable."""
-        asked_s = time.monotonic()
+    def catch_up(self, asked_s: float | None = None) -> None:
+        """Take in every write that any agent has acknowledged, or raise Unavailable.
+
+        That is by now, or by `asked_s` on the monotonic clock for a caller that has been queueing.
+        """
+        asked_s = asked_s or time.monotonic()
         with self._lock:
             if self._caught_up_s > asked_s:
                 return  # done by another thread while this one waited
             began_s = time.monotonic()
-            while True:
-                stamp = self._follower.fetch(self._journal if self._usable else None)
-                # Asked last: a journal that seemed to end may have been trimmed by a seal.
-                if self._backend.register_version(MANIFEST) == self._manifest.version:
-                    break
-                self._adopt(read_manifest(self._backend))
-            self._take(stamp)
+            with self._outage.attempt(asked_s):
+                while True:
+                    stamp = self._follower.fetch(self._journal if self._usable else None)
+                    # Asked last: a journal that seemed to end may have been trimmed by a seal.
+                    if self._backend.register_version(MANIFEST) == self._manifest.version:
+                        break
+                    self._adopt(read_manifest(self._backend))
+                self._take(stamp)
             self._caught_up_s = began_s
 
     def freeze(self) -> Frozen:
@@ -136,8 +145,8 @@ class Replica:
             and self._backend.register_version(MANIFEST) != self._manifest.version
         ):
             self.catch_up()
-            if not self._manifest.is_open(self._journal):
-                return False
+        if not self._manifest.is_open(self._journal):
+            return False
         self._follower.offer(self._journal, self._sequence, records)
         self._usable, self._sequence = True, self._sequence + len(records)
         self._untaken_samples += samples.size + len(events)
@@ -209,4 +218,6 @@ class Replica:
 def _is_sealed_exactly(frozen: Frozen, manifest: Manifest) -> bool:
     sealed = {each: journal.sealed for each, journal in manifest.journals.items() if journal.sealed}
     ends = {each: end for each, end in frozen.ends.items() if end and each not in frozen.finished}
-    return manifest.seals == frozen.seals + 1 and sealed == ends
+    # Another keeper's seal may have come before the first record of a journal that is now finished.
+    gone = frozen.finished.isdisjoint(manifest.journals)
+    return manifest.seals == frozen.seals + 1 and sealed == ends and gone

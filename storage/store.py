@@ -111,9 +111,9 @@ class Store:
         if self._replica.heads.due and not sealer.failure:
             sealer.wake()
 
-    def catch_up(self) -> None:
+    def catch_up(self, asked_s: float | None = None) -> None:
         """Make every write that any agent has acknowledged visible, or raise Unavailable."""
-        self._replica.catch_up()
+        self._replica.catch_up(asked_s)
 
     def seal(self) -> None:
         self._upkeep.seal()

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Admitted, Event, Samples
 from rackloop.server.ingest_frames import FrameDecoder, UnknownSchemas
 from rackloop.storage.admission import admit, admit_batch
+from rackloop.storage.outage import Outage
 from rackloop.storage.store import Store
 
 _GROUP_SAMPLES = 1 << 18
@@ -24,6 +26,7 @@ _GROUP_SAMPLES = 1 << 18
 class _Request(NamedTuple):
     decode: Callable[[], Admitted]
     outcome: "asyncio.Future[Receipt]"
+    asked_s: float
 
 
 class Ingest:
@@ -35,6 +38,7 @@ class Ingest:
         self._clock = clock
         self._parser = LineParser(store.catalogue.register)
         self._frames = FrameDecoder(store.catalogue)
+        self._outage = Outage()
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="ingest", daemon=True)
         self._thread.start()
@@ -80,7 +84,7 @@ class Ingest:
         return Confirmation(*confirmed, refused=refused)
 
     def _submit(self, decode: Callable[[], Admitted]) -> "asyncio.Future[Receipt]":
-        request = _Request(decode, asyncio.get_running_loop().create_future())
+        request = _Request(decode, asyncio.get_running_loop().create_future(), time.monotonic())
         self._requests.put(request)
         return request.outcome
 
@@ -95,10 +99,11 @@ class Ingest:
         decoded: list[tuple[_Request, Receipt]] = []
         pieces: list[Samples] = []
         events: list[Iterable[Event]] = []
-        size = 0
+        size, began_s = 0, time.monotonic()
         while True:
             try:
-                parsed = request.decode()
+                with self._outage.attempt(request.asked_s):
+                    parsed = request.decode()
             except Exception as error:
                 failed.append((request, error))
             else:
@@ -112,8 +117,11 @@ class Ingest:
                 self._requests.put(None)
                 break
             request = following
+        if not decoded:
+            return failed
         try:
-            self._store.commit(Samples.join(pieces), itertools.chain(*events) if events else ())
+            with self._outage.attempt(began_s):
+                self._store.commit(Samples.join(pieces), itertools.chain(*events) if events else ())
         except Exception as error:
             return [*failed, *((request, error) for request, _ in decoded)]
         self._count([receipt for _, receipt in decoded])

@@ -1,6 +1,7 @@
 """What the agent's routes do because other agents may share its store."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 
 from aiohttp import web
@@ -18,7 +19,7 @@ def caught_up(routes: Iterable[web.RouteDef], store: Store) -> list[web.RouteDef
 
     def after_catching_up(handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            await asyncio.to_thread(store.catch_up)
+            await asyncio.to_thread(store.catch_up, time.monotonic())
             return await handler(request)
 
         return handle

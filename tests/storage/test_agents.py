@@ -1,8 +1,10 @@
 """Several stores on one backend, as several agents are."""
 
+import asyncio
 import contextlib
 import itertools
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,9 +15,16 @@ from rackloop.core.counters import Counters
 from rackloop.core.errors import Unavailable
 from rackloop.core.keys import Keys
 from rackloop.core.samples import Event, Samples
+from rackloop.server.ingest import Ingest
 from rackloop.storage import upkeep
+from rackloop.storage.admission import admit_batch
+from rackloop.storage.catalogue import Catalogue
+from rackloop.storage.compaction import FAN_IN
 from rackloop.storage.config import StoreConfig
-from rackloop.storage.manifest import read_manifest
+from rackloop.storage.keeper import Keeper
+from rackloop.storage.manifest import MANIFEST, read_manifest
+from rackloop.storage.part_reader import PartReader
+from rackloop.storage.replica import Replica
 from rackloop.storage.store import Store
 from tests.agent_process import wait_until
 from tests.storage.naive import NOW, NaiveStore, batch_of, contents, random_batch
@@ -30,6 +39,7 @@ class Link:
         self.backend = backend
         self.cut = False
         self.stall_at = None
+        self.stall_after = None  # the name of a call and its first argument
         self.stalled, self.resumed = threading.Event(), threading.Event()
 
     def close(self):
@@ -42,7 +52,10 @@ class Link:
                 self.resumed.wait()
             if self.cut:
                 raise Unavailable("no quorum")
-            return getattr(self.backend, name)(*arguments)
+            result = getattr(self.backend, name)(*arguments)
+            if (name, *arguments[:1]) == self.stall_after:
+                self.stalled.set()
+            return result
 
         return call
 
@@ -63,6 +76,28 @@ def join(backend):
     for store in stores:
         store.link.resumed.set()
         store.close()
+
+
+class Bare:
+    """An agent without background work, for tests that choose every step."""
+
+    def __init__(self, backend):
+        self.link, self.counters = Link(backend), Counters()
+        self.catalogue = Catalogue(self.link, 100)
+        self.replica = Replica(self.link, self.catalogue, 1000, self.counters, lambda: NOW)
+
+    def write(self, time_ns):
+        admitted = admit_batch(batch_of("m", [time_ns], [1]), "", self.catalogue, NOW, 0)
+        self.replica.append(admitted.samples, ())
+
+    def take_over(self):
+        reader = PartReader(self.link)
+        return Keeper(self.link, self.catalogue, reader, self.counters, lambda: NOW, lambda: None)
+
+    def count_samples(self):
+        self.replica.catch_up()
+        manifest, heads = self.replica.picture
+        return sum(each.samples for each in (*manifest.parts, *heads))
 
 
 def is_keeper(store):
@@ -268,3 +303,82 @@ def test_concurrent_writers_lose_nothing_while_keepers_come_and_go(join):
             finish()
     for store in stores:
         assert set(acknowledged) <= set(values(store))
+
+
+def test_a_journal_that_is_closed_before_its_first_record_is_not_used(backend):
+    keeper, sleeper = Bare(backend), Bare(backend)
+    sleeper.link.stall_after = "swap_register", MANIFEST
+    outcome = in_background(lambda: sleeper.write(NOW))
+    sleeper.link.stalled.wait()
+    keeper.take_over().close_journals(list(read_manifest(backend).journals))
+    assert keeper.count_samples() == 0
+    sleeper.link.resumed.set()
+    assert outcome() is None
+    assert keeper.count_samples() == 1
+
+
+def test_a_former_keeper_keeps_what_its_successors_seal_lacks(backend):
+    former, successor, visitor = Bare(backend), Bare(backend), Bare(backend)
+    successor.write(NOW)
+    frozen = successor.replica.freeze()
+    visitor.write(NOW + 1)
+    visitor.replica.leave()
+    former.replica.freeze()
+    successor.take_over().seal(frozen)
+    assert former.count_samples() == 2
+
+
+def test_a_starting_agent_knows_the_series_of_a_seal_that_came_meanwhile(backend):
+    keeper, catalogue = Bare(backend), Catalogue(backend, 100)
+    keeper.write(NOW)
+    keeper.take_over().seal(keeper.replica.freeze())
+    Replica(Link(backend), catalogue, 1000, Counters(), lambda: NOW)
+    assert catalogue.size == 1
+
+
+def test_a_former_keeper_does_not_take_freed_parts_for_damage(backend):
+    former, successor = Bare(backend), Bare(backend)
+    tenure = former.take_over()
+    for number in range(FAN_IN):
+        former.write(NOW + number)
+        tenure.seal(former.replica.freeze())
+    successor.replica.catch_up()
+    with pytest.raises(Unavailable, match="taken over"):
+        tenure.tidy(0, between_slices=lambda: successor.take_over().tidy(0, lambda: None))
+    assert b"rackloop_store_damaged_total" not in former.counters.totals()
+
+
+def test_readers_that_queued_behind_a_failure_share_it(backend):
+    agent, asked_s = Bare(backend), time.monotonic()
+    agent.link.cut = True
+    with pytest.raises(Unavailable):
+        agent.replica.catch_up()
+    agent.link.cut = False
+    with pytest.raises(Unavailable, match="no quorum"):
+        agent.replica.catch_up(asked_s)
+    assert agent.count_samples() == 0
+
+
+@pytest.mark.parametrize(("lease", "stored"), [(None, 0), (("lost", 1), 5)])
+def test_writers_share_an_outage_that_they_queued_behind_but_not_a_lost_lease(join, lease, stored):
+    store = join()
+    ingest, queued = Ingest(store, Counters(), lambda: NOW), threading.Event()
+
+    def first_in_the_queue():
+        queued.wait()
+        if lease:
+            store.leases.confirm(*lease)
+        raise Unavailable("no quorum")
+
+    async def write_all():
+        first = ingest._submit(first_in_the_queue)
+        batches = (batch_of("m", [NOW + number], [number]) for number in range(5))
+        outcomes = asyncio.gather(first, *map(ingest.batch, batches), return_exceptions=True)
+        asyncio.get_running_loop().call_soon(queued.set)
+        refused = sum(isinstance(outcome, Unavailable) for outcome in await outcomes)
+        await ingest.batch(batch_of("m", [NOW + 5], [5]))
+        return refused
+
+    with contextlib.closing(ingest):
+        assert asyncio.run(write_all()) == 6 - stored
+    assert len(values(store)) == stored + 1
