@@ -33,18 +33,18 @@ class _Pages(NamedTuple):
     times: Ints  # one for all consecutive samples that have it, as most do
 
 
+def _reserve(pages: int) -> _Pages:
+    slots = pages * PAGE
+    marks, following = np.empty(slots, np.int32), np.empty(pages, np.int32)
+    return _Pages(np.empty(slots, np.int64), marks, following, np.empty(slots, np.int64))
+
+
 class Head:
     """One thread appends while others read: a slot, once written, never changes."""
 
     def __init__(self, slots: int, started_ns: int) -> None:
         """Memory for `slots` is reserved, and taken from the system only as it is filled."""
-        pages = slots // PAGE + 1
-        self._pages = _Pages(
-            np.empty(pages * PAGE, np.int64),
-            np.empty(pages * PAGE, np.int32),
-            np.empty(pages, np.int32),
-            np.empty(pages * PAGE, np.int64),
-        )
+        self._pages = _reserve(slots // PAGE + 1)
         self._chains = np.zeros((0, 3), np.int32)
         self._totals = np.array([0, 0, LATEST, EARLIEST])
         self._event_bytes = 0
@@ -75,7 +75,7 @@ class Head:
             self._chains = grown(self._chains, series_count)
             row = _append(samples, 0, self._chains, self._pages, self._totals)
             while row < samples.size:
-                self._pages = _Pages._make(grown(each, len(each) + 1) for each in self._pages)
+                self._grow()
                 row = _append(samples, row, self._chains, self._pages, self._totals)
             self.samples += samples.size
             if events:
@@ -84,6 +84,13 @@ class Head:
                 times = [event.time_ns for event in events]
                 self._totals[_OLDEST] = min(self.span[0], *times)
                 self._totals[_NEWEST] = max(self.span[1], *times)
+
+    def _grow(self) -> None:
+        larger = _reserve(2 * len(self._pages.following))
+        used = self._pages._replace(times=self._pages.times[: self._totals[_TIMES]])
+        for old, new in zip(used, larger, strict=True):
+            new[: len(old)] = old
+        self._pages = larger
 
     def series(self) -> Ids:
         with self._lock:

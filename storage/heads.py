@@ -35,7 +35,7 @@ class Heads:
         self.records += 1
         if self.active.slots_used >= self._budget:
             wanted = _SAMPLES_A_SERIES * self.active.live_series()
-            self._budget = min(max(self._least_slots, wanted), MOST_SAMPLES)
+            self._budget = min(max(self._least_slots, wanted), self._most_slots)
 
     @property
     def due(self) -> bool:
@@ -56,6 +56,7 @@ class Heads:
         self._start(series_count)
 
     def _start(self, series_count: int) -> None:
-        most = min(max(self._budget, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
-        self.active = Head(most * 7 // 4, self._clock())
+        # The budget stays within what is reserved, since a head grows by copying itself.
+        self._most_slots = min(max(self._budget, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
+        self.active = Head(self._most_slots * 7 // 4, self._clock())
         self.records = 0
