@@ -66,19 +66,13 @@ class Upkeep:
 
     def seal(self) -> None:
         """Put everything that was written so far into parts, or ask the keeper to."""
-        with self._sealing:
-            keeper = self._keeper(at_once=True)
-            if keeper is None:
-                change_manifest(
-                    self._backend,
-                    lambda now: now if now.seal_wanted else replace(now, seal_wanted=True),
-                )
-                return
-            self._replica.catch_up()
-            if self._replica.heads.frozen:
-                self._seal_one_head(keeper)
-            if self._replica.heads.records or self._replica.picture.manifest.seal_wanted:
-                self._seal_one_head(keeper)
+        if keeper := self._keeper(at_once=True):
+            self._seal_everything(keeper)
+        else:
+            change_manifest(
+                self._backend,
+                lambda now: now if now.seal_wanted else replace(now, seal_wanted=True),
+            )
 
     def tidy(self) -> None:
         """Delete what was asked for, apply retention and compact, if this agent is the keeper."""
@@ -88,7 +82,7 @@ class Upkeep:
                 return
             self._replica.catch_up()
             for request in self._pending_deletions():
-                self.seal()
+                self._seal_everything(keeper)
                 keeper.delete(request, self.tidier.leave_if_stopping)
             keeper.tidy(self._oldest_ns(), self.tidier.leave_if_stopping)
             self._replica.catch_up()
@@ -111,6 +105,14 @@ class Upkeep:
                 self._seal_one_head(keeper)
         if self._pending_deletions():
             self.tidier.wake()
+
+    def _seal_everything(self, keeper: Keeper) -> None:
+        with self._sealing:
+            self._replica.catch_up()
+            if self._replica.heads.frozen:
+                self._seal_one_head(keeper)
+            if self._replica.heads.records or self._replica.picture.manifest.seal_wanted:
+                self._seal_one_head(keeper)
 
     def _seal_one_head(self, keeper: Keeper) -> None:
         try:

@@ -382,3 +382,15 @@ def test_writers_share_an_outage_that_they_queued_behind_but_not_a_lost_lease(jo
     with contextlib.closing(ingest):
         assert asyncio.run(write_all()) == 6 - stored
     assert len(values(store)) == stored + 1
+
+
+def test_a_keeper_that_loses_its_lease_in_a_deletion_does_not_skip_the_head(join, monkeypatch):
+    store = join()
+    store.write(batch_of("m", [NOW, NOW + 1], [1, 2]))
+    store._upkeep.sealer.stop()
+    keepers = iter([wait_until(store._upkeep._keeper)])  # and after that, none
+    monkeypatch.setattr(store._upkeep, "_keeper", lambda **_: next(keepers, None))
+    request = store.start_deletion(store.catalogue.select([]), 0, NOW)
+    store.tidy()
+    assert store.deletion_is_done(request)
+    assert values(store) == [2]
