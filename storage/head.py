@@ -87,9 +87,10 @@ class Head:
 
     def _grow(self) -> None:
         larger = _reserve(2 * len(self._pages.following))
-        used = self._pages._replace(times=self._pages.times[: self._totals[_TIMES]])
-        for old, new in zip(used, larger, strict=True):
-            new[: len(old)] = old
+        bits, marks, following, times = self._pages
+        larger.bits[: len(bits)], larger.marks[: len(marks)] = bits, marks
+        larger.following[: len(following)] = following
+        larger.times[: self._totals[_TIMES]] = times[: self._totals[_TIMES]]
         self._pages = larger
 
     def series(self) -> Ids:
