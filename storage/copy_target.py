@@ -7,10 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rackloop.core.errors import BadInput, Damaged, Unavailable
-from rackloop.storage import walking
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap, wrap
-from rackloop.storage.manifest import MANIFEST, Manifest, Part
+from rackloop.storage.manifest import MANIFEST, UNFINISHED, Manifest, Part
 
 _REGISTER = "copy"
 
@@ -35,7 +34,7 @@ class CopyTarget:
         )
         self._version, self._blob = backend.read_register(MANIFEST)
         self.earlier: Manifest | None = None  # of the last complete copy
-        if self._version and self._blob != walking.UNFINISHED:
+        if self._version and self._blob != UNFINISHED:
             self.earlier = unwrap(self._blob, Manifest, f"the manifest of {place}")
         self._check_is_copy_of(source)
         published = self.earlier.parts if self.earlier else ()
@@ -43,7 +42,7 @@ class CopyTarget:
         for part in source.parts:
             self.has(part)  # refuses before anything is written
         if not self._version:
-            self._swap_manifest(walking.UNFINISHED)
+            self._swap_manifest(UNFINISHED)
         self._note(self._ledger)  # stops any other copy to this place
         self.run = self._ledger_version  # no other run has this number
 

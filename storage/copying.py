@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from rackloop.core.errors import BadInput, Damaged, Unavailable
 from rackloop.storage import walking
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.backends.existing import open_existing
-from rackloop.storage.backends.opening import open_backend
+from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copy_target import CopyTarget
 from rackloop.storage.manifest import Journal, Manifest, Part

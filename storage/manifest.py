@@ -7,12 +7,13 @@ import msgspec
 from msgspec.structs import replace
 
 from rackloop.core.clock import DAY
-from rackloop.core.errors import Unavailable
+from rackloop.core.errors import BadInput, Unavailable
 from rackloop.core.timetext import format_time
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap, wrap
 
 MANIFEST = "manifest"  # its register
+UNFINISHED = b"an unfinished copy"  # stands there until a first copy is complete
 
 _ATTEMPTS = 10
 
@@ -76,6 +77,8 @@ class Manifest(msgspec.Struct, frozen=True):
 
 def read_manifest(backend: Backend) -> Manifest:
     version, blob = backend.read_register(MANIFEST)
+    if blob == UNFINISHED:
+        raise BadInput("the store is an unfinished copy; repeat `rackloop store copy` to finish it")
     return unwrap(blob, Manifest, "the manifest") if version else Manifest()
 
 

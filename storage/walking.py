@@ -13,10 +13,7 @@ import msgspec
 from rackloop.core.errors import BadInput, Damaged
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap
-from rackloop.storage.manifest import MANIFEST, Manifest, Part, read_manifest
-
-# In place of the manifest until a first copy is complete. No agent takes it for one.
-UNFINISHED = b"an unfinished copy"
+from rackloop.storage.manifest import MANIFEST, UNFINISHED, Manifest, Part, read_manifest
 
 BLOBS_AT_ONCE = 64
 _LONGEST_GAP = 16  # entries of a log; a longer one looks like its end

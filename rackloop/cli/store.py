@@ -101,7 +101,7 @@ def verify(
         A store's folder, or `cassandra://HOST[:PORT]/KEYSPACE`.
         Default: the config file's store, else ~/.local/share/rackloop.
     """
-    from rackloop.storage.backends.existing import open_existing
+    from rackloop.storage.backends.opening import open_existing
     from rackloop.storage.verifying import verify_store
 
     settings = _settings(config) if place is None else _at(place, _settings(config))

@@ -1,8 +1,10 @@
 """The backend that a config names."""
 
+import contextlib
+
 from rackloop.core.errors import BadInput
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.backends.sqlite import SqliteBackend
+from rackloop.storage.backends.sqlite import ReadOnlySqliteBackend, SqliteBackend
 from rackloop.storage.config import StoreConfig
 
 
@@ -13,6 +15,20 @@ def open_backend(config: StoreConfig) -> Backend:
     from rackloop.storage.backends.cassandra import CassandraBackend
 
     return CassandraBackend(config.url, config.cassandra)
+
+
+def open_existing(config: StoreConfig) -> Backend:
+    """For reading. Unlike an agent's start, this creates and locks nothing."""
+    if config.url is None:
+        return ReadOnlySqliteBackend(config.data)
+    _load_driver()
+    from rackloop.storage.backends.cassandra_session import Session
+
+    query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = %s"
+    with contextlib.closing(Session(config.url, config.cassandra)) as session:
+        if not {("format",), ("registers",)} <= set(session.run(query, session.keyspace)):
+            raise BadInput(f"{config.url} holds no store")
+    return open_backend(config)
 
 
 def _load_driver() -> None:

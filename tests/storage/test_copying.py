@@ -15,8 +15,7 @@ from rackloop.core.errors import BadInput, Damaged, RackloopError, Unavailable
 from rackloop.core.samples import Event, Samples
 from rackloop.core.timetext import format_time
 from rackloop.storage import walking
-from rackloop.storage.backends.existing import open_existing
-from rackloop.storage.backends.opening import open_backend
+from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copying import Copier, copy_store
 from rackloop.storage.manifest import read_manifest
