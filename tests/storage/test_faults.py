@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from rackloop.core.clock import DAY, LATEST
+from rackloop.core.clock import DAY, LATEST, SECOND
+from rackloop.core.config import Duration
 from rackloop.core.errors import Damaged, Unavailable
 from rackloop.core.labels import Matcher
 from rackloop.storage.manifest import read_manifest
@@ -55,7 +56,8 @@ def test_failures_at_any_write_lose_nothing(site, takes_effect):
     def flaky(backend):
         return Failing(backend, lambda _: dice.random() < 0.12, takes_effect)
 
-    store = site.open(flaky)
+    lease = Duration(SECOND)  # a store that fails to hand its lease back is waited out
+    store = site.open(flaky, lease=lease)
     for step in range(36):
         batch = random_batch(rng, days=1)
         until_it_works(lambda: store.write(batch))  # noqa: B023
@@ -65,9 +67,10 @@ def test_failures_at_any_write_lose_nothing(site, takes_effect):
             store.seal() if step % 3 else store.tidy()
         if step % 5 == 0:
             site.crash()
-            store = site.open(flaky)
+            store = site.open(flaky, lease=lease)
         assert contents(store) == naive.contents()
     store = site.open()
+    wait_until(lambda: store.gauges()["rackloop_store_keeper"])
     store.seal()
     store.tidy()
     assert contents(store) == naive.contents()
