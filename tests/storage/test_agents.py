@@ -394,3 +394,25 @@ def test_a_keeper_that_loses_its_lease_in_a_deletion_does_not_skip_the_head(join
     store.tidy()
     assert store.deletion_is_done(request)
     assert values(store) == [2]
+
+
+def test_heads_stay_bounded_while_the_keeper_cannot_seal(join, monkeypatch):
+    keeper, other = join(head_samples=1000), join(head_samples=1000)
+    acknowledged = []
+
+    def write():
+        times = NOW + len(acknowledged) + np.arange(100)
+        with contextlib.suppress(Unavailable):
+            other.write(batch_of("m", times, times))
+            acknowledged.extend(times.tolist())
+            return True
+
+    def refuse(*_):
+        raise Unavailable("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(keeper.link.backend, "put_blobs", refuse)
+        patch.setattr("rackloop.storage.store._WAIT_FOR_SEAL_S", 0.1)
+        assert not all(write() for _ in range(30))
+    wait_until(write, seconds=60)
+    assert values(keeper) == acknowledged
