@@ -13,7 +13,6 @@ import json
 import os
 import re
 import resource
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -74,7 +73,8 @@ class Run:
         costs, delays = [], []
         while (
             self.figure("seals_total") < seals
-            or self.figure("compactions_total") < seals // FAN_IN
+            # A seal makes a part for the fleet's day, and one for the agent's own series of today.
+            or self.figure("parts") > 2 * sum(divmod(seals, FAN_IN))
             or len(costs) < 2 * QUIET_TICKS
         ):
             began, before = time.monotonic(), self.cpu()
@@ -137,8 +137,10 @@ async def measure(agent, broker, others, arguments):
             shares
         )
     for name, seconds in run.latencies.items():
-        milliseconds = (f"{1000 * each:.0f}" for each in (statistics.median(seconds), max(seconds)))
-        figures[f"{name}: median / worst of {len(seconds)}"] = f"{' / '.join(milliseconds)} ms"
+        milliseconds = (f"{1000 * each:.0f}" for each in np.percentile(seconds, [50, 90, 100]))
+        figures[f"{name}: median / 90th percentile / worst of {len(seconds)}"] = (
+            f"{' / '.join(milliseconds)} ms"
+        )
     return figures
 
 

@@ -1,6 +1,7 @@
 """Merging the parts of a day, so that a series' history lies in few blocks."""
 
 import itertools
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -23,6 +24,8 @@ FAN_IN = 8
 _AFTER_MIDNIGHT_NS = 70 * MINUTE
 _QUIET_NS = HOUR // 6
 _CHEAP_SAMPLES = 10_000_000
+_REST = 2  # times as long as the last slice took
+_LONGEST_REST_S = 0.5
 
 
 def due_merges(parts: Sequence[Part], now_ns: int) -> Iterator[list[Part]]:
@@ -51,14 +54,19 @@ def rewrite(
     erasure: Erasure | None,
     between_slices: Callable[[], None],
 ) -> None:
+    worked_s = 0.0
     for places in _slices_of_places(parts, reader, catalogue):
+        # Nobody waits for this work, so it leaves most of the time to those who do.
+        time.sleep(min(_REST * worked_s, _LONGEST_REST_S))
         between_slices()
+        began_s = time.monotonic()
         wanted = Selection.of(places)
         pieces = [
             piece for part in parts for piece in reader.pieces(part, wanted, EARLIEST, LATEST)
         ]
         runs = merge(pieces, len(places))
         writer.add_runs(places, erasure.spare_runs(wanted.series, runs) if erasure else runs)
+        worked_s = time.monotonic() - began_s
     for part in parts:
         for events in reader.events(part):
             writer.add_events(erasure.spare_events(events) if erasure else events)

@@ -11,7 +11,7 @@ from rackloop.storage.backends.cassandra_session import Session
 log = logging.getLogger(__name__)
 
 # Rows in a partition. Those of the largest size make one of under 100 MB.
-BUCKET_WIDTHS = {"catalogue": 32, "journals": 32, "blobs": 64}
+BUCKET_WIDTHS = {"catalogue": 32, "journals": 32, "blobs": 512}
 
 _USUAL_REPLICATION = 3
 _SCHEMA_CHANGE_S = 60

@@ -69,18 +69,18 @@ def test_partitions_keep_the_widths_that_the_store_recorded(
     with contextlib.closing(connect()) as backend:
         # As far as three weeks of commits at 10 Hz.
         backend.append_journal(1, 18_144_000, [b"record"] * 25)
-        backend.put_blobs(1, 0, [b"blob"] * 150)
+        backend.put_blobs(1, 0, [b"blob"] * 1046)
     count = "SELECT count(*) FROM {}.{} GROUP BY owner, bucket"
     assert sorted(cassandra.cql(count.format(keyspace, "journals"))) == [(5,), (10,), (10,)]
-    assert sorted(cassandra.cql(count.format(keyspace, "blobs"))) == [(22,), (64,), (64,)]
+    assert sorted(cassandra.cql(count.format(keyspace, "blobs"))) == [(22,), (512,), (512,)]
 
 
 def test_batches_keep_to_one_partition_and_a_size(backend):
-    backend.put_blobs(1, 0, [b"listed"] * 200)
+    backend.put_blobs(1, 0, [b"listed"] * 600)
     requests = requests_of(backend)
     for size in (1000, 100_000):  # both are over the limit for a batch of several partitions
-        backend.put_blobs(1, 0, [bytes(size)] * 100)
-        assert backend.get_blobs(1, range(100)) == [bytes(size)] * 100
+        backend.put_blobs(1, 460, [bytes(size)] * 100)
+        assert backend.get_blobs(1, range(460, 560)) == [bytes(size)] * 100
     batches = [each.message.queries for each in requests if hasattr(each.message, "queries")]
     assert batches
     for batch in batches:
