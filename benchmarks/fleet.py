@@ -32,7 +32,7 @@ TICK_S = INTERVAL / SECOND
 SPREAD_S = TICK_S / 5  # as real pushers spread their deliveries
 HURRIED_FRAMES = 4
 HEAD_TICKS = 64
-QUIET_TICKS = 5  # in real time, before the last seal
+QUIET_TICKS = 5  # in real time, both before the last seal and after all that follows it
 
 QUERIES = {
     "one metric of a host, 1 h": ('rate(cpu_counter0{host="%s"}[1m])', 3600),
@@ -70,13 +70,11 @@ class Run:
     async def in_real_time(self, seals):
         """The CPU seconds of each tick, and how long its confirmations took."""
         querying = asyncio.create_task(self.keep_querying())
-        costs, delays = [], []
-        while (
-            self.figure("seals_total") < seals
+        costs, delays, quiet = [], [], 0
+        while quiet < QUIET_TICKS:
             # A seal makes a part for the fleet's day, and one for the agent's own series of today.
-            or self.figure("parts") > 2 * sum(divmod(seals, FAN_IN))
-            or len(costs) < 2 * QUIET_TICKS
-        ):
+            compacted = self.figure("parts") <= 2 * sum(divmod(seals, FAN_IN))
+            quiet += compacted and self.figure("seals_total") >= seals
             began, before = time.monotonic(), self.cpu()
             await self.pushers.send(self.times(1), SPREAD_S)
             delays.append(time.monotonic() - began)
@@ -121,7 +119,7 @@ async def measure(agent, broker, others, arguments):
     run.check_counts()
 
     # Charges each hurried tick its own cost and also that of a tick in real time: an upper bound.
-    usual = np.median(costs, axis=0)
+    usual = np.median(costs[-QUIET_TICKS:], axis=0)
     overall = (hurried + hurried_ticks * usual + costs.sum(axis=0)) / run.pushers.ticks
     figures = {
         "series": f"{run.figure('series'):,.0f}",

@@ -28,7 +28,8 @@ class Heads:
 
     @property
     def all(self) -> list[Head]:
-        return [self.frozen.head, self.active] if self.frozen else [self.active]
+        frozen = self.frozen
+        return [frozen.head, self.active] if frozen else [self.active]
 
     def add(self, samples: Samples, events: Sequence[Event], series_count: int) -> None:
         self.active.append(samples, events, series_count)
@@ -45,9 +46,8 @@ class Heads:
 
     @property
     def has_room(self) -> bool:
-        """Writers may fill half a head while another waits to be sealed."""
-        slots = self.active.slots_used
-        return 2 * slots < (1 if self.frozen else 3) * self._budget
+        """Writers may go on until memory holds a head and a quarter."""
+        return 4 * sum(head.slots_used for head in self.all) < 5 * self._budget
 
     def freeze(
         self, seals: int, ends: dict[int, int], finished: frozenset[int], series_count: int

@@ -87,13 +87,13 @@ def test_writers_are_held_back_while_sealing_fails(site):
     def write():
         return store.write(batch_of("m", NOW + 1000 * next(numbers) + np.arange(1000), range(1000)))
 
-    write(), write()
+    write()
     with pytest.raises(Unavailable, match="the disk is full"):
         write()
     broken.clear()
     wait_until(lambda: store.gauges()["rackloop_store_parts"])
     until_it_works(write)
-    assert len(contents(store)[b"m"]) == 3000
+    assert len(contents(store)[b"m"]) == 2000
 
 
 def test_a_damaged_block_is_named_and_the_rest_stays_readable(site):
