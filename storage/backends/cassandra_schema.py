@@ -1,8 +1,12 @@
 """Creates what a keyspace lacks, and checks what it has. Several agents may do so at once."""
 
 import contextlib
+import itertools
 import logging
+import time
 import uuid
+
+import cassandra
 
 from rackloop.core.errors import BadInput, Unavailable
 from rackloop.storage.backends.backend import FORMAT_VERSION, check_format
@@ -10,11 +14,13 @@ from rackloop.storage.backends.cassandra_session import Session
 
 log = logging.getLogger(__name__)
 
-# Rows in a partition. Those of the largest size make one of under 100 MB.
+# Rows in a partition. One of blobs is usually about 15 MB; the others stay under 100 MB.
 BUCKET_WIDTHS = {"catalogue": 32, "journals": 32, "blobs": 512}
 
 _USUAL_REPLICATION = 3
 _SCHEMA_CHANGE_S = 60
+_SPREADING_S = 20  # for a new table to reach every node
+_UNKNOWN_TABLE = (cassandra.InvalidRequest, cassandra.CoordinationFailure)
 _TABLE_IDS = uuid.UUID("6f0c2b1e-5d57-4c0b-9a43-7d1f3e8a2c95")
 
 _FORMAT = "(key int PRIMARY KEY, version int, store uuid, widths frozen<map<text, int>>)"
@@ -47,6 +53,17 @@ _TABLES = {
 
 def prepare_keyspace(session: Session, replication: int | None) -> dict[str, int]:
     """The bucket widths that the store was created with."""
+    deadline = time.monotonic() + _SPREADING_S
+    while True:
+        try:
+            return _prepare(session, replication)
+        except Unavailable as error:
+            if not isinstance(error.__cause__, _UNKNOWN_TABLE) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def _prepare(session: Session, replication: int | None) -> dict[str, int]:
     _create_keyspace(session, replication)
     _check_replication(session, replication)
     format_id = uuid.uuid5(_TABLE_IDS, session.keyspace)
@@ -57,6 +74,15 @@ def prepare_keyspace(session: Session, replication: int | None) -> dict[str, int
         _create_table(session, name, f"{definition} AND ID = {uuid.uuid5(store, name)}")
     with session.explaining():
         session.cluster.control_connection.wait_for_schema_agreement()
+    # Agreement can be reported while another agent's change is still on its way.
+    for node, name in itertools.product(session.local_nodes, _TABLES):
+        key = "name = ''" if name == "registers" else "owner = 0 AND bucket = -1"
+        try:
+            session.run(f'SELECT mark FROM "{session.keyspace}".{name} WHERE {key}', host=node)
+        except Unavailable as error:
+            if isinstance(error.__cause__, _UNKNOWN_TABLE):
+                raise
+            break  # a node is down or hangs, which the store can bear
     _check_commit_logs(session)
     return widths
 

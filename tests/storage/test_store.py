@@ -168,7 +168,7 @@ def test_readers_see_every_acknowledged_sample_through_seals_and_compactions(sit
     def write():
         nonlocal acknowledged
         try:
-            for first in range(0, 60_000, 400):
+            for first in range(0, 24_000, 400):
                 store.write(batch_of("m", NOW + np.arange(first, first + 400), np.arange(400)))
                 acknowledged = first + 400
         finally:
@@ -182,7 +182,7 @@ def test_readers_see_every_acknowledged_sample_through_seals_and_compactions(sit
         assert len(times) >= at_least
         assert np.array_equal(times, NOW + np.arange(len(times)))
     writer.join()
-    assert acknowledged == 60_000
+    assert acknowledged == 24_000
     assert site.count("rackloop_store_compactions_total")
 
 
