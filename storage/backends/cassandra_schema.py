@@ -76,7 +76,7 @@ def _prepare(session: Session, replication: int | None) -> dict[str, int]:
         session.cluster.control_connection.wait_for_schema_agreement()
     # Agreement can be reported while another agent's change is still on its way.
     for node, name in itertools.product(session.local_nodes, _TABLES):
-        key = "name = ''" if name == "registers" else "owner = 0 AND bucket = -1"
+        key = "name = 'none'" if name == "registers" else "owner = 0 AND bucket = -1"
         try:
             session.run(f'SELECT mark FROM "{session.keyspace}".{name} WHERE {key}', host=node)
         except Unavailable as error:
