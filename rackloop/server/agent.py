@@ -123,6 +123,8 @@ class _Agent:
                 running.push_async_callback(child.stop)
             # What exists now stays to the end; collections need not walk it again and again.
             gc.freeze()
+            # Collect often again: cassandra-driver leaves whole blocks in reference cycles.
+            gc.set_threshold(700)
             greeting.greet(self.settings, self.url, self.sign_in.link_path)
             if self.with_pusher:
                 announcement = greeting.announce_first_reading(self.store, self.url, self.clock)
