@@ -73,8 +73,8 @@ class Run:
         costs, delays, quiet = [], [], 0
         while quiet < QUIET_TICKS:
             # A seal makes a part for the fleet's day, and one for the agent's own series of today.
-            compacted = self.figure("parts") <= 2 * sum(divmod(seals, FAN_IN))
-            quiet += compacted and self.figure("seals_total") >= seals
+            done = int(self.figure("seals_total"))
+            quiet += done >= seals and self.figure("parts") <= 2 * sum(divmod(done, FAN_IN))
             began, before = time.monotonic(), self.cpu()
             await self.pushers.send(self.times(1), SPREAD_S)
             delays.append(time.monotonic() - began)
@@ -114,7 +114,7 @@ async def measure(agent, broker, others, arguments):
     before = run.cpu()
     await run.hurry(arguments.seals)
     hurried, hurried_ticks, repeats = run.cpu() - before, run.pushers.ticks, run.pushers.repeats
-    costs, delays = await run.in_real_time(arguments.seals)
+    costs, delays = await run.in_real_time(run.figure("seals_total") + 1)
     transport.close()
     run.check_counts()
 
