@@ -35,13 +35,26 @@ def log_in(url: str, ca: Path, passwords: list[str]) -> tuple[Session, str]:
         time.sleep(1)
 
 
+def replace_password(session: Session, password: str) -> None:
+    """Cassandra allows one change in five seconds, and may still take the old password."""
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            session.run(f"ALTER ROLE {SUPERUSER} WITH PASSWORD = %s", password)
+            return
+        except RackloopError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(1)
+
+
 def set_up(url: str, secrets: Path) -> None:
     own = (secrets / "cassandra-superuser.password").read_text().strip()
     agents = (secrets / "cassandra-agent.password").read_text().strip()
     session, password = log_in(url, secrets / "ca.pem", [own, FACTORY_PASSWORD])
     with contextlib.closing(session):
         if password != own:
-            session.run(f"ALTER ROLE {SUPERUSER} WITH PASSWORD = %s", own)
+            replace_password(session, own)
         if not session.run("SELECT role FROM system_auth.roles WHERE role = 'rackloop'"):
             session.run("CREATE ROLE rackloop WITH LOGIN = true AND PASSWORD = %s", agents)
         prepare_keyspace(session, None)

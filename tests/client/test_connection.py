@@ -1,4 +1,5 @@
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -82,7 +83,7 @@ def test_a_short_stream_is_an_error(server, connection):
 
 def test_an_upload_waits_for_a_busy_agent_but_not_for_ever(server, connection, monkeypatch):
     pauses = []
-    monkeypatch.setattr(upload.time, "sleep", pauses.append)
+    monkeypatch.setattr(upload, "time", SimpleNamespace(sleep=pauses.append))
     busy = (503, b'{"error": "disk full"}', {"Retry-After": 2})
     server.answers += [busy, busy, (200, b'{"stored": 3}', {})]
     assert upload.send_batch(connection, b"x").stored == 3
