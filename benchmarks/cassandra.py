@@ -49,15 +49,6 @@ class Result(NamedTuple):
     answers: list  # the count and the sum of some metrics
 
 
-class AgentOnCassandra(Rackloop):
-    def __init__(self, folder, url):
-        super().__init__(folder)
-        self.url = url
-
-    def command(self):
-        return [*super().command(), "--store", self.url]
-
-
 class Meter:
     """What the node spends on one keyspace, from now on."""
 
@@ -85,7 +76,7 @@ class Meter:
 
 
 def through_agent(cluster, load):
-    agent = AgentOnCassandra(cluster.folder / "agent", cluster.url("blocks"))
+    agent = Rackloop(cluster.folder / "agent", "--store", cluster.url("blocks"))
     with agent:
         meter = Meter(cluster, "blocks")
         uvloop.run(send(agent, load))
