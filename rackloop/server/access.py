@@ -11,6 +11,7 @@ from aiohttp import web
 
 from rackloop.core.errors import BadInput
 from rackloop.server.config import AccessConfig
+from rackloop.server.host_names import HostNames
 from rackloop.server.responses import Refused
 from rackloop.server.tokens import new_secret, read_secret
 
@@ -61,6 +62,8 @@ class Access:
             )
             for network in networks
         ]
+        if self._networks:  # it asks the name service
+            self._names = HostNames(config.names)
 
     def add(self, secret: str, grant: Grant) -> None:
         self._enter(self._grants, secret, grant)
@@ -105,6 +108,7 @@ class Access:
         if grant and scope in grant.scopes:
             return grant
         if by_network := self._network_grant(request, scope):
+            self._names.require(request.headers.get("Host", ""))
             return by_network
         if grant:
             raise Refused(403, "forbidden", f"the token {grant.name!r} lacks the {scope} scope")

@@ -78,7 +78,12 @@ class AccessConfig(Section, frozen=True):
     token: list[TokenConfig] = msgspec.field(default_factory=list)
     read_networks: list[str] = msgspec.field(default_factory=list)  # read without a token
     write_networks: list[str] = msgspec.field(default_factory=list)  # write without a token
+    # What those networks call the agent, besides an address, localhost and this machine's name.
+    names: list[str] = msgspec.field(default_factory=list)
 
     def __post_init__(self) -> None:
         for network in (*self.read_networks, *self.write_networks):
             ipaddress.ip_network(network)
+        for name in self.names:
+            if not re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", name, re.ASCII):
+                raise ValueError(f"names holds {name!r}; write a host name, without scheme or port")

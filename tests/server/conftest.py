@@ -9,6 +9,7 @@ CONFIG = f"""
 [access]
 read_networks = ["{READING_ADDRESS}"]
 write_networks = ["127.0.0.4/30"]
+names = ["Monitor.example"]
 
 [[access.token]]
 name = "reader"

@@ -197,6 +197,33 @@ def test_a_web_page_cannot_write_with_what_the_browser_lends_it(agent, origin):
     assert write(agent, "meant v=1", headers=page).status == 204
 
 
+def by_network(agent, name, **options):
+    """The answers to a query, the home page and a write, from the networks that may."""
+    options = {"headers": {"Host": name}, "token": None} | options
+    pages = ("/api/v1/query?query=1", "/")
+    reads = [call(agent, "GET", path, source=READING_ADDRESS, **options) for path in pages]
+    return [*reads, write(agent, "by_name v=1", source=WRITING_ADDRESS, **options)]
+
+
+def test_a_network_needs_no_token_under_the_agents_own_names(agent):
+    own = socket.gethostname(), f"{socket.getfqdn()}:80"
+    for name in ("10.0.0.1", "[::1]:8086", "localhost:1", "monitor.EXAMPLE.:8086", "", *own):
+        assert [each.status for each in by_network(agent, name)] == [200, 200, 204], name
+
+
+def test_a_page_whose_name_leads_to_the_agent_gets_nothing_from_its_network(agent):
+    before = refused(agent, "unknown_name")
+    starts = ("", "127.0.0.1.", "localhost.", "monitor.example.", f"{socket.gethostname()}.")
+    names = [f"{start}rebound.example:{agent.port}" for start in starts]
+    for name in (*names, "a.monitor.example", "localhost:1@rebound.example", ".", "[]"):
+        found = by_network(agent, name)
+        assert [each.status for each in found] == [403] * 3, name
+        assert "names in [access]" in found[0].json["error"]
+    assert refused(agent, "unknown_name") == before + 2 * 9
+    with_token = by_network(agent, names[0], token=agent.token)
+    assert [each.status for each in with_token] == [200, 200, 204]
+
+
 def test_the_printed_link_signs_one_browser_in_to_read(agent):
     [link] = re.findall(rf"{agent.url}(/sign-in\S+)", agent.log)
     assert "Set-Cookie" not in call(agent, "GET", "/sign-in?code=guess", token=None).headers

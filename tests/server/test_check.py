@@ -55,6 +55,7 @@ def test_it_says_what_it_found_and_writes_nothing(file):
         ('[agent]\ntls_key = "k"\ntls_certificate = "c"', "No such file"),
         ('[agent]\ntls_key = "good.token"\ntls_certificate = "good.token"', "PEM"),
         ('[access]\nread_networks = ["10.0.0.1/8"]', "host bits"),
+        ('[access]\nnames = ["http://monitor:8086"]', "without scheme or port"),
         ('[access]\ncontrol_networks = ["10.0.0.0/8"]', "unknown key"),
         (TOKEN, "file or env"),
         (f'{TOKEN}secret = "hush"', "unknown key 'secret'"),
