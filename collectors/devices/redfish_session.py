@@ -8,7 +8,7 @@ from typing import Any
 
 from yarl import URL
 
-from rackloop.collectors.devices.web import BadReply, Reply, Web, WebConfig, shown
+from rackloop.collectors.devices.web import BadReply, Reply, Web, WebLogin, shown
 from rackloop.collectors.source import Problem, Target
 from rackloop.core.errors import BadInput
 
@@ -55,7 +55,7 @@ def is_expanded(member: Resource) -> bool:
 class RedfishSession:
     """For one task at a time. Logs in when first used, and again when the session has expired."""
 
-    def __init__(self, config: WebConfig, target: Target) -> None:
+    def __init__(self, config: WebLogin, target: Target) -> None:
         self._config = config
         self._web = Web(config, target)
         if self._web.url.path_qs.rstrip("/") not in ("", ROOT.rstrip("/")):

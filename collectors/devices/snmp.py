@@ -7,6 +7,7 @@ import msgspec
 
 from rackloop.collectors.config import check_labels
 from rackloop.collectors.devices.points import Point, Readout, check_points, label_text, number_in
+from rackloop.collectors.devices.shared_keys import WithSharedKeys
 from rackloop.collectors.devices.snmp_counters import Counters32
 from rackloop.collectors.devices.snmp_login import SnmpLogin
 from rackloop.collectors.devices.snmp_messages import (
@@ -18,7 +19,7 @@ from rackloop.collectors.devices.snmp_messages import (
     numbers_of,
 )
 from rackloop.collectors.devices.snmp_session import Rows, SnmpSession
-from rackloop.collectors.source import Device, Reading, Target
+from rackloop.collectors.source import Device, DeviceConfig, Reading, Target
 
 SYS_UP_TIME = "1.3.6.1.2.1.1.3.0"
 LOOK_UP_AGAIN_S = 600.0
@@ -46,7 +47,7 @@ class SnmpPoint(Point, frozen=True, kw_only=True):
 
 
 class Snmp(Device):
-    class Config(SnmpLogin, frozen=True, kw_only=True):
+    class Config(DeviceConfig, SnmpLogin, metaclass=WithSharedKeys, frozen=True, kw_only=True):
         sensor: tuple[SnmpPoint, ...] = ()
         batch: int = 40  # values in one request
 

@@ -1,15 +1,18 @@
 """How to log in to an SNMP device. Reading a config needs this, and not pysnmp."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from rackloop.collectors.source import DeviceConfig
 from rackloop.core.config import Secret
 
 Auth = Literal["md5", "sha1", "sha224", "sha256", "sha384", "sha512"]
 Privacy = Literal["des", "aes128", "aes192", "aes256", "aes192-cisco", "aes256-cisco"]
 
 
-class SnmpLogin(DeviceConfig, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class SnmpLogin:
+    __slots__ = ()
+
     community: Secret | None = None  # for v2c
     user: str | None = None  # for v3, like the rest
     auth: Auth | None = None  # the authentication protocol

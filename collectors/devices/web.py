@@ -7,6 +7,7 @@ import re
 import socket
 import ssl
 from collections.abc import Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
+from rackloop.collectors.devices.shared_keys import WithSharedKeys
 from rackloop.collectors.source import DeviceConfig, Problem, Target
 from rackloop.core.config import Secret
 from rackloop.core.errors import BadInput
@@ -28,7 +30,10 @@ _KEEP_ALIVE_S = 3600
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
-class WebConfig(DeviceConfig, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class WebLogin:
+    __slots__ = ()
+
     user: str | None = None  # for a Redfish login, or Basic authentication
     password: Secret | None = None  # that user's
     ca: Path | None = None  # trusted instead of the system's authorities
@@ -52,6 +57,10 @@ class WebConfig(DeviceConfig, frozen=True, kw_only=True):
         if self.user is None or self.password is None:
             return {}
         return {"Authorization": aiohttp.encode_basic_auth(self.user, self.password.text)}
+
+
+class WebConfig(DeviceConfig, WebLogin, metaclass=WithSharedKeys, frozen=True, kw_only=True):
+    pass
 
 
 class BearerConfig(WebConfig, frozen=True, kw_only=True):
@@ -106,7 +115,7 @@ class Reply(NamedTuple):
 class Web:
     """One kept-alive connection to one origin, and to no other."""
 
-    def __init__(self, config: WebConfig, target: Target, scheme: str = "https") -> None:
+    def __init__(self, config: WebLogin, target: Target, scheme: str = "https") -> None:
         self.url = _url(target.address, scheme)
         if config.tls_choices and self.url.scheme != "https":
             raise BadInput("ca, fingerprint and verify are for https:// addresses")
@@ -135,6 +144,8 @@ class Web:
             if reply.status not in _REDIRECTS or "Location" not in reply.headers:
                 return reply
             url = self.resolve(reply.headers["Location"], url)
+            if reply.status == HTTPStatus.SEE_OTHER:  # it has acted, and this is only the outcome
+                method, payload = "GET", None
         raise BadReply(f"{shown(url)} redirects without end")
 
     async def close(self) -> None:
@@ -187,7 +198,7 @@ def _url(address: str, scheme: str) -> URL:
     return url
 
 
-def _trust(config: WebConfig, host: str) -> ssl.SSLContext | aiohttp.Fingerprint | bool:
+def _trust(config: WebLogin, host: str) -> ssl.SSLContext | aiohttp.Fingerprint | bool:
     if config.ca:
         try:
             return _context(config.ca, config.ca.stat().st_mtime_ns)

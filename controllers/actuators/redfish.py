@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import math
-import threading
 from collections import defaultdict
-from collections.abc import Coroutine, Mapping, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
-from rackloop.collectors.descriptors import allow_most_descriptors
 from rackloop.collectors.devices.redfish_session import RedfishSession
-from rackloop.collectors.devices.web import WebConfig
+from rackloop.collectors.devices.shared_keys import WithSharedKeys
+from rackloop.collectors.devices.web import WebLogin
+from rackloop.collectors.loop_thread import CLOSING_S, LoopThread
 from rackloop.collectors.source import Problem, Target
 from rackloop.controllers.actuator import Limits, Readback, Stamp
 from rackloop.controllers.actuators.by_host import ByHost, for_host
@@ -21,22 +19,21 @@ from rackloop.controllers.actuators.redfish_node import RedfishNode
 from rackloop.core.arrays import Floats
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.commands import Command, Status
-from rackloop.core.config import Duration, Secret, Section
+from rackloop.core.config import Duration, Section
 from rackloop.core.errors import BadInput
 
-T = TypeVar("T")
 
-_CLOSING_S = 3.0
-
-
-class RedfishConfig(Section, frozen=True, kw_only=True, tag="redfish", tag_field="type"):
+class RedfishConfig(
+    Section,
+    WebLogin,
+    metaclass=WithSharedKeys,
+    frozen=True,
+    kw_only=True,
+    tag="redfish",
+    tag_field="type",
+):
     address: ByHost  # of each host's BMC, as a template or a table by host
     chassis: ByHost | None = None  # its Id, where a BMC has several nodes
-    user: str | None = None  # an account that may set the limit
-    password: Secret | None = None  # that user's
-    ca: Path | None = None  # trusted instead of the system's authorities
-    fingerprint: str | dict[str, str] | None = None  # the certificate's SHA-256, or one by host
-    verify: bool = True  # false accepts any certificate
     lowest_watts: float | None = None  # lower caps are raised to this; by default the BMC's minimum
     # What a node can draw without a limit; by default the BMC's maximum, which may be its supplies'
     # capacity.
@@ -44,16 +41,12 @@ class RedfishConfig(Section, frozen=True, kw_only=True, tag="redfish", tag_field
     timeout: Duration = Duration(10 * SECOND)  # for all BMCs together
 
     def __post_init__(self) -> None:
-        self.web()
+        super().__post_init__()
         if not 0 < self.timeout <= 5 * MINUTE:
             raise ValueError("timeout must be more than 0s and at most 5m")
         given = [watts for watts in (self.lowest_watts, self.highest_watts) if watts is not None]
         if not all(0 < watts < math.inf for watts in given) or given != sorted(given):
             raise ValueError("lowest_watts and highest_watts must be positive, and in that order")
-
-    def web(self) -> WebConfig:
-        login = ("user", "password", "ca", "fingerprint", "verify")
-        return WebConfig(type="redfish", hosts="", **{key: getattr(self, key) for key in login})
 
     def open(self) -> "RedfishActuator":
         return RedfishActuator(self)
@@ -71,16 +64,13 @@ class RedfishActuator:
         self._sessions: dict[str, RedfishSession] = {}  # by address, since BMCs allow few
         self._turns: dict[RedfishSession, asyncio.Lock] = defaultdict(asyncio.Lock)
         # On a thread of its own, so that a slow login goes on between calls.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._serve, name="redfish", daemon=True)
-        self._thread.start()
-        allow_most_descriptors()
+        self._thread = LoopThread("redfish")
 
     def limits(self, targets: Sequence[str]) -> Limits:
-        return limits_of(targets, self._run(self._ask_all(dict.fromkeys(targets))))
+        return limits_of(targets, self._thread.run(self._ask_all(dict.fromkeys(targets))))
 
     def read(self, targets: Sequence[str]) -> Readback:
-        return readback_of(targets, self._run(self._ask_all(dict.fromkeys(targets))))
+        return readback_of(targets, self._thread.run(self._ask_all(dict.fromkeys(targets))))
 
     def write(self, targets: Sequence[str], values: Floats, stamp: Stamp) -> Readback:
         return self._send(targets, [Command("set", each, stamp) for each in known(values)])
@@ -92,24 +82,14 @@ class RedfishActuator:
         return self._send(targets, [Command("probe", None, stamp)] * len(targets))
 
     def close(self) -> None:
-        if self._thread.is_alive():
-            self._run(self._log_out())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join(_CLOSING_S)
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.get_loop().run_forever()
-
-    def _run(self, work: Coroutine[None, None, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        self._thread.close(self._log_out)
 
     def _send(self, targets: Sequence[str], commands: Sequence[Command]) -> Readback:
         by_host = dict(zip(targets, commands, strict=True))
-        return readback_of(targets, self._run(self._ask_all(by_host)))
+        return readback_of(targets, self._thread.run(self._ask_all(by_host)))
 
     async def _ask_all(self, commands: Mapping[str, Command | None]) -> dict[str, Status]:
-        deadline = self._loop.time() + self._timeout_s
+        deadline = asyncio.get_running_loop().time() + self._timeout_s
         asked = (self._ask(host, command, deadline) for host, command in commands.items())
         return dict(zip(commands, await asyncio.gather(*asked), strict=True))
 
@@ -130,7 +110,7 @@ class RedfishActuator:
                 raise Problem("the table of addresses lacks it")
             if address not in self._sessions:
                 target = Target(host, address, self._timeout_s)
-                self._sessions[address] = RedfishSession(config.web(), target)
+                self._sessions[address] = RedfishSession(config, target)
             chassis = for_host(config.chassis or {}, host)
             bounds = Limit(None, config.lowest_watts, config.highest_watts)
             self._nodes[host] = RedfishNode(self._sessions[address], chassis, bounds)
@@ -138,5 +118,5 @@ class RedfishActuator:
 
     async def _log_out(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_S):
+            async with asyncio.timeout(CLOSING_S):
                 await asyncio.gather(*(session.close() for session in self._sessions.values()))

@@ -2,21 +2,27 @@
 
 import math
 
-import msgspec
-
 from rackloop.collectors.devices.addresses import Address
-from rackloop.collectors.devices.snmp_login import Auth, Privacy, SnmpLogin
+from rackloop.collectors.devices.shared_keys import WithSharedKeys
+from rackloop.collectors.devices.snmp_login import SnmpLogin
 from rackloop.collectors.devices.snmp_messages import encode_oid
 from rackloop.core.clock import MINUTE, SECOND
-from rackloop.core.config import Duration, Secret, Section
+from rackloop.core.config import Duration, Section
 
 _PORT = 161
-_LOGIN = ("community", "user", "auth", "password", "privacy", "privacy_password", "context")
 
 ByRack = str | dict[str, str]  # a template with {rack}, or a table by rack
 
 
-class SnmpConfig(Section, frozen=True, kw_only=True, tag="snmp", tag_field="type"):
+class SnmpConfig(
+    Section,
+    SnmpLogin,
+    metaclass=WithSharedKeys,
+    frozen=True,
+    kw_only=True,
+    tag="snmp",
+    tag_field="type",
+):
     """The setting is `number * scale + offset`."""
 
     address: ByRack  # a text in which {rack} is replaced, or a table by rack
@@ -24,16 +30,9 @@ class SnmpConfig(Section, frozen=True, kw_only=True, tag="snmp", tag_field="type
     scale: float = 1.0  # °C = the unit's number * scale + offset
     offset: float = 0.0  # added after scaling
     timeout: Duration = Duration(2 * SECOND)  # of one request
-    community: Secret | None = None  # for v2c
-    user: str | None = None  # for v3, like the rest
-    auth: Auth | None = None  # the authentication protocol
-    password: Secret | None = None  # for authentication
-    privacy: Privacy | None = None  # the cipher
-    privacy_password: Secret | None = None  # for the cipher
-    context: str = ""  # of v3
 
     def __post_init__(self) -> None:
-        self.login()
+        super().__post_init__()
         if not (1e-9 <= self.scale < math.inf and math.isfinite(self.offset)):
             raise ValueError("scale must be above 0 (1e-9 at least), and it and offset finite")
         if not 0 < self.timeout <= MINUTE:
@@ -42,10 +41,6 @@ class SnmpConfig(Section, frozen=True, kw_only=True, tag="snmp", tag_field="type
             Address.parse(address, _PORT)
         for oid in _examples(self.oid):
             encode_oid(oid)
-
-    def login(self) -> SnmpLogin:
-        given = msgspec.structs.asdict(self)
-        return SnmpLogin(type="snmp", hosts="unit", **{key: given[key] for key in _LOGIN})
 
     def place(self, rack: str) -> tuple[Address, str]:
         """Raises ValueError if the rack has none."""

@@ -32,7 +32,7 @@ class SnmpUnit:
     def __init__(self, config: SnmpConfig, rack: str) -> None:
         self._config, self._timeout_s = config, config.timeout / SECOND
         self._address, self._oid = config.place(rack)
-        self._session = SnmpSession(config.login(), str(self._address), 1)
+        self._session = SnmpSession(config, str(self._address), 1)
         self._point = Point(name="setting", scale=config.scale, offset=config.offset)
         self._like = Value(INTEGER, b"")  # what it last said, whose type a write must have
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import struct
 import time
 
@@ -10,8 +11,11 @@ import numpy as np
 from rackloop.collectors import segment
 from rackloop.collectors.devices import prometheus_text
 from rackloop.collectors.devices import snmp_messages as snmp
-from rackloop.collectors.devices.snmp_login import SnmpLogin
 from rackloop.collectors.devices.snmp_security import Community, User
+from rackloop.collectors.influx.api import Influx
+from rackloop.collectors.influx.bucket import Bucket
+from rackloop.collectors.influx.history import History, Read
+from rackloop.collectors.influx.lines import ChunkLines, Field
 from rackloop.collectors.source import Problem
 from rackloop.collectors.wire.dcdb import DcdbDecoder
 from rackloop.collectors.wire.examon import ExamonDecoder
@@ -19,10 +23,11 @@ from rackloop.collectors.wire.frames import Vector
 from rackloop.collectors.wire.line_messages import LineDecoder
 from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
 from rackloop.collectors.wire.templates import Naming, Rule
+from rackloop.controllers.actuators.snmp_config import SnmpConfig
 from rackloop.core import commands
 from rackloop.core.clock import EARLIEST, LATEST
 from rackloop.core.config import Secret
-from rackloop.core.errors import Damaged, Unavailable
+from rackloop.core.errors import Damaged, RackloopError, Unavailable
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Samples
 from rackloop.server.mqtt_stream import Stream, Turn
@@ -31,8 +36,11 @@ from rackloop.storage.block_decoding import decode_block
 from rackloop.storage.envelope import wrap
 from rackloop.storage.journal import make_records, read_record
 from tests.fuzz.harness import Target
+from tests.fuzz.mutation import corrupted
 from tests.storage.naive import as_lists
 from tests.storage.test_codecs import random_runs
+from tests.wire import remote_write_twin as twin
+from tests.wire.remote_write_fuzz import Decoding, some_series
 
 NOW = 1_800_000_000 * 10**9
 LINES = [
@@ -105,6 +113,34 @@ def fuzz_examon(_folder):
     yield _subscribed(ExamonDecoder(NAMING), [(topic, each) for each in payloads])
 
 
+def fuzz_remote_write(_folder):
+    def read(request):
+        assert decoding.rows(*request) == twin.Reading(*request).rows
+
+    decoding, draw = Decoding(), random.Random(1)
+    series, about = [some_series(draw) for _ in range(4)], {b"a": (twin.TYPES[0], b"h", b"u")}
+    seeds = [(version, twin.request(version, series, about)) for version in (1, 2)]
+    yield Target(read, seeds, mutate=lambda seed, draw: (seed[0], corrupted(seed[1], draw)))
+
+
+def fuzz_influx_answers(_folder):
+    def read(line):
+        influx = Influx.__new__(Influx)
+        influx.bucket = Bucket(url="http://influx", name="b")
+        history = History.__new__(History)
+        history._influx = influx
+        influx.query = lambda *_: (it for result in influx._results(line) for it in result.series)
+        fields = [Field("a", "string")] if b"idle" in line else [Field("a", "float"), Field("b", "integer")]
+        for chunk in history.chunks(Read("m", fields, 0, 1)):
+            ChunkLines("m", fields)(chunk)
+
+    numbers = {"columns": ["time", "a", "b"], "values": [[1, 1.5, 2], [2, None, 3]]}
+    texts = {"columns": ["time", "a"], "values": [[1, "idle"], [2, None]]}
+    series = [{"name": "m", "tags": {"host": "n1"}} | each for each in (numbers, texts)]
+    seeds = [{"results": [{"series": [each], "partial": False}]} for each in series]
+    yield Target(read, seeds, RackloopError, as_json)
+
+
 def fuzz_mqtt_packets(_folder):
     def cut(pieces):
         stream, turn = Stream.__new__(Stream), Turn()
@@ -145,7 +181,7 @@ def fuzz_snmp(_folder):
             assert snmp.numbers_of(oid)
             assert isinstance(value.said, int | float | bytes | None)
 
-    community, login = Community(Secret("c")), SnmpLogin(type="snmp", hosts="n1", user="u")
+    community, login = Community(Secret("c")), SnmpConfig(address="n1", oid="1.3.6.1", user="u")
     user = User(login)
     user._engine = user._localise(b"engine")
     user._booted_s = time.monotonic()
