@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.extending import _Intrinsic
+from numba.core.runtime import rtsys
 
 from rackloop.core.user_folders import user_folder
 
@@ -37,17 +39,21 @@ def inlined(function: Function) -> Function:
     return _compile(function, forceinline=True, no_cpython_wrapper=True)
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """numba's own cache first loads the whole compiler and scipy, which takes a quarter second."""
+
+    def load_overload(self, signature: object, context: object) -> object:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def _compile(function: Function, **options: bool) -> Function:
     with _choosing_folder:
         numba.config.CACHE_DIR = str(_cache_folder() / _fingerprint(function.__globals__))
         compiled = numba.njit(
-            cache=True,
-            nogil=True,
-            error_model="numpy",
-            no_cfunc_wrapper=True,
-            _nrt=False,
-            **options,
+            nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options
         )(function)
+        compiled._cache = _QuickCache(function)
         numba.config.CACHE_DIR = os.environ.get("NUMBA_CACHE_DIR", "")
     return cast(Function, compiled)
 

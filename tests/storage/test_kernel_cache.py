@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -5,6 +7,7 @@ from pathlib import Path
 from numba.core.caching import UserProvidedCacheLocator
 
 from rackloop.core.jit import kernel
+from rackloop.storage import warm_up
 
 
 def double(number):
@@ -26,3 +29,14 @@ def test_threads_that_define_kernels_at_once_cache_them_in_the_right_folder(monk
         folders = {each.stats.cache_path for each in threads.map(kernel, [double] * 20)}
     assert folders == {expected}
     assert Path(expected).is_absolute()
+
+
+def test_a_cached_kernel_runs_without_the_compiler_being_loaded():
+    program = """if True:
+        import sys
+        from rackloop.storage import warm_up
+        warm_up.writing()
+        print("numba.np.arraymath" in sys.modules)
+    """
+    warm_up.writing()
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
