@@ -237,9 +237,14 @@ class SqliteBackend:
         return sum(path.stat().st_size for path in self._folder.glob("*.db*"))
 
     def close(self) -> None:
-        # While running, the journal keeps its pages for the next records.
-        with self._opened, contextlib.suppress(Unavailable, Damaged):
-            self._journal.release_free_pages()
+        # While running, the journal keeps its pages for the next records. Now it is all but empty,
+        # so writing it anew is far quicker than releasing them one by one.
+        with (
+            self._opened,
+            contextlib.suppress(Unavailable, Damaged),
+            self._journal.writing() as database,
+        ):
+            database.execute("VACUUM")
 
 
 class ReadOnlySqliteBackend(SqliteBackend):
