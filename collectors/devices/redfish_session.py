@@ -74,8 +74,11 @@ class RedfishSession:
         return resource
 
     async def get_with_etag(self, uri: str) -> tuple[Resource, str]:
-        reply = (await self.request("GET", uri)).check()
-        resource = reply.json()
+        reply = await self.request("GET", uri)
+        if reply.status == 403 and error_id(reply) == "PasswordChangeRequired":
+            what = f"the password of {self._config.user!r} must be changed before it can be used"
+            raise Problem(what, "set a new one in the BMC")
+        resource = reply.check().json()
         if not isinstance(resource, dict):
             raise BadReply(f"{shown(reply.url)} sent JSON that is no Redfish resource")
         if "error" in resource:
@@ -121,18 +124,21 @@ class RedfishSession:
             await self._web.close()
 
     async def _pages(self, uri: str) -> list[Resource]:
-        members: list[Resource] = []
+        members: dict[object, Resource] = {}  # pages may overlap when a collection changes
         first = uri.partition("?")[0]
         for _ in range(_MOST_PAGES):
             page = await self.get(uri)
             if not isinstance(page.get("Members"), list) and page.get("Members@odata.count") != 0:
                 raise BadReply(f"{first} is no Redfish collection", "check the address")
-            members += entries(page.get("Members"))
+            for member in entries(page.get("Members")):
+                key = (link(member), text(member, "Id"), text(member, "Name"))
+                members[key if key[0] else len(members)] = member
             if len(members) > MOST_MEMBERS:
                 raise BadReply(f"{first} has more than {MOST_MEMBERS:,} members")
-            previous, uri = uri, text(page, "Members@odata.nextLink")
+            previous = uri
+            uri = text(page, "Members@odata.nextLink") or text(page, "@odata.nextLink")
             if uri in ("", previous) or not page.get("Members"):
-                return members
+                return list(members.values())
         raise BadReply(f"{first} has more than {_MOST_PAGES:,} pages")
 
     async def _log_in(self) -> dict[str, str]:

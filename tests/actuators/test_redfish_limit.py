@@ -1,16 +1,21 @@
 """The Redfish actuator against simulated BMCs."""
 
 import contextlib
+import gc
+import itertools
 import json
+import ssl
 import threading
 
 import numpy as np
 import pytest
+import trustme
 
 from rackloop.controllers.actuator import Stamp
 from rackloop.controllers.actuators.redfish import RedfishConfig
 from rackloop.core.clock import MILLISECOND
 from rackloop.core.config import Duration, Secret
+from tests.agent_process import wait_until
 from tests.devices.test_redfish import tree
 from tests.devices.web_stand_ins import PASSWORD, Bmc, Server, dead_address, reply
 
@@ -20,7 +25,7 @@ NAN = np.array([np.nan])
 class CappingBmc(Bmc):
     """It wants the resource's ETag. With a Control, it takes only the mode Manual."""
 
-    def __init__(self, style, watts=None):
+    def __init__(self, style, watts=None, **other_chassis):
         self.style, self.patches, self.on_patch = style, 0, lambda: None
         if style == "Power":
             self.limit = {"LimitInWatts": watts}
@@ -32,7 +37,7 @@ class CappingBmc(Bmc):
             parts = {
                 "Controls": {"L": control | {"ControlMode": "Manual" if watts else "Disabled"}}
             }
-        super().__init__(tree(**{"1": {"ChassisType": "RackMount", **parts}}))
+        super().__init__(tree(**{"1": {"ChassisType": "RackMount", **parts}}, **other_chassis))
         self.resource = self.resources[
             "Chassis/1/" + ("Power" if style == "Power" else "Controls/L")
         ]
@@ -51,12 +56,12 @@ class CappingBmc(Bmc):
         if answer := self.on_patch():
             return answer
         body = json.loads(request.body)
-        if request.headers["If-Match"] != self.resource["@odata.etag"]:
+        if request.headers["If-Match"] not in (self.resource.get("@odata.etag"), "*"):
             return reply(b"", 412)
         if body.get("ControlMode") == "Automatic":
             return reply(b"", 400)
         if self.style == "Power":
-            self.limit |= body["PowerControl"][0]["PowerLimit"]
+            self.limit |= body["PowerControl"][-1]["PowerLimit"]
         else:
             self.resource |= body
         self.patches += 1
@@ -156,3 +161,107 @@ def test_a_probe_finds_an_account_that_may_only_read_and_changes_nothing(style, 
         assert (bmc.patches, bmc.watts) == (1, watts)
         bmc.on_patch = lambda: reply(b"", 403)
         assert "403" in actuator.probe(["n1"], Stamp(1, 2)).faults["n1"]
+
+
+def test_a_tag_that_every_reading_changes_does_not_keep_the_limit_out():
+    bmc, tags = CappingBmc("Power"), itertools.count()
+    bmc.on_patch = lambda: bmc.resource.update({"@odata.etag": f'"reading {next(tags)}"'})
+    with steering(bmc) as actuator:
+        assert write(actuator, 400) == (400, "")
+
+
+def test_a_bmc_that_demands_a_precondition_and_gives_no_tag():
+    bmc = CappingBmc("Power")
+    del bmc.resource["@odata.etag"]
+
+    def demanding(request):
+        is_bare = request.method == "PATCH" and "If-Match" not in request.headers
+        return reply(b"", 428) if is_bare else bmc(request)
+
+    with steering(demanding) as actuator:
+        assert write(actuator, 400) == (400, "")
+
+
+@pytest.mark.parametrize("original", [0, 900])
+def test_a_bmc_that_refuses_null_is_released_to_its_highest(original):
+    bmc = CappingBmc("Power", original)
+
+    def only_numbers(request):
+        return reply(b"", 400) if b"null" in request.body else bmc(request)
+
+    with steering(only_numbers) as actuator:
+        assert (actuator.probe(["n1"], Stamp(1, 0)).faults, bmc.watts) == ({}, original)
+        assert write(actuator, 400) == (400, "")
+        assert actuator.release(["n1"], NAN, Stamp(1, 2)).faults == {}
+    assert bmc.watts == 900
+
+
+def test_a_limit_that_is_kept_but_not_applied_does_not_count():
+    bmc = CappingBmc("Power", 500)
+    bmc.resource["PowerControl"][0]["Status"] = {"State": "Disabled"}
+    with steering(bmc) as actuator:
+        assert "enable power capping" in actuator.probe(["n1"], Stamp(1, 0)).faults["n1"]
+        value, fault = write(actuator, 400)
+        assert value == 900 and "does not apply" in fault
+        actuator.release(["n1"], NAN, Stamp(1, 2))
+    assert bmc.watts == 500
+
+
+def test_a_gap_in_the_array_does_not_shift_the_entry():
+    bmc, bodies = CappingBmc("Power"), []
+    bmc.resource["PowerControl"].insert(0, None)
+    with steering(lambda request: bodies.append(request.body) or bmc(request)) as actuator:
+        assert write(actuator, 400) == (400, "")
+    assert b'{"PowerControl": [{}, {"PowerLimit": {"LimitInWatts": 400}}]}' in bodies
+
+
+def test_the_limit_that_openbmc_keeps_in_environment_metrics():
+    limit = {"AllowableMin": 300, "AllowableMax": 900, "ControlMode": "Disabled", "SetPoint": 500}
+    parts = {
+        "EnvironmentMetrics": {"PowerLimitWatts": limit},
+        "Power": {"PowerControl": [{"PowerLimit": {"LimitException": "NoAction"}}]},
+    }
+    bmc = Bmc(tree(chassis={"ChassisType": "RackMount", **parts}))
+
+    def openbmc(request):
+        if request.method != "PATCH":
+            return bmc(request)
+        assert request.path.endswith("/EnvironmentMetrics")
+        limit.update(json.loads(request.body)["PowerLimitWatts"])
+        return reply(b"", 204)
+
+    with steering(openbmc) as actuator:
+        assert write(actuator, 100) == (300, "clamped to 300 W")
+        assert (limit["ControlMode"], limit["SetPoint"]) == ("Automatic", 300)
+        assert actuator.release(["n1"], NAN, Stamp(1, 2)).values == [900]
+    assert limit["ControlMode"] == "Disabled"
+
+
+def test_a_bmc_too_slow_to_search_in_one_call_is_searched_in_several():
+    bmc = CappingBmc("Power", **{f"card{n}": {"ChassisType": "Card"} for n in range(4)})
+    cards, over = itertools.count(), threading.Event()
+    bmc.before = lambda request: "card" in request.path and next(cards) % 3 == 2 and over.wait()
+    with steering(bmc, timeout_ms=300) as actuator:
+        try:
+            wait_until(lambda: actuator.read(["n1"]).values == [900])
+        finally:
+            over.set()
+
+
+def test_a_bmc_with_another_fingerprint_leaves_no_socket_open():
+    context, over = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), threading.Event()
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+
+    class Deaf(Server):
+        def finish_request(self, connection, address):
+            with context.wrap_socket(connection, server_side=True):
+                over.wait()
+
+    with Deaf(None, context) as server:
+        config = RedfishConfig(address=server.url, fingerprint="00" * 32)
+        with contextlib.closing(config.open()) as actuator:
+            fault = actuator.read(["n1"]).faults["n1"]
+        del actuator
+        gc.collect()  # an open transport would warn
+        over.set()
+    assert "another fingerprint" in fault

@@ -347,6 +347,16 @@ def test_pages_and_chassis_that_come_later(clock):
         assert sum(polling.tick().values()) == 5
 
 
+@pytest.mark.parametrize("next_link", ["Members@odata.nextLink", "@odata.nextLink"])
+def test_a_member_on_two_pages_counts_once(next_link):
+    path = "Chassis/1/Sensors"
+    a, b = ({"Name": n, "ReadingUnits": "W", "Reading": 5, **link(f"{path}/{n}")} for n in "ab")
+    resources = tree(**{"1": {"Sensors": {}}})
+    resources[path] = {"Members": [a], next_link: f"/redfish/v1/{path}?$skip=1"}
+    resources[f"{path}?$skip=1"] = {"Members": [a, b]}
+    assert values(resources) == {'power_watts{sensor="a"}': 5, 'power_watts{sensor="b"}': 5}
+
+
 @pytest.mark.parametrize(("works", "requests"), [(True, 2), (False, 22)])
 def test_expand_is_used_where_it_is_offered_and_works(works, requests):
     sensors = {f"s{n}": {"ReadingUnits": "V", "Reading": n} for n in range(20)}
@@ -492,6 +502,25 @@ def test_a_full_session_table_is_not_taken_for_a_wrong_password(caplog):
         bmc.most_sessions = 1
         assert polling.tick() == INLET
     assert "SessionLimitExceeded" in caplog.messages[0]
+
+
+def test_a_password_that_must_be_changed_first_is_named(caplog):
+    refusal = reply({"error": {"code": "Base.1.8.PasswordChangeRequired"}}, 403)
+    with Server(Bmc({"Chassis": refusal})) as server:
+        assert "'monitor' must be changed" in failure(table(server), caplog)
+
+
+def test_see_other_is_followed_without_sending_the_password_again():
+    bmc = Bmc(one_chassis(), sessions=False)
+    bmc.root = Bmc({}).root
+
+    def redirecting(request):
+        is_login = request.path == SESSIONS
+        return reply(b"", 303, {"Location": "/redfish/v1/"}) if is_login else bmc(request)
+
+    with Server(redirecting) as server:
+        assert read(table(server)) == INLET
+    assert sum(request.method == "POST" for request in server.requests) == 1
 
 
 def test_a_bmc_that_wants_a_login_says_so(caplog):
