@@ -23,6 +23,10 @@ from rackloop.core.errors import Unavailable
 
 _READS_A_TURN = 1000  # so that a flood cannot keep the caller from its other work
 _HEADER_BYTES = 16  # the most that a packet adds to its topic and payload
+# mosquitto does not announce its message_size_limit. Its versions refuse a larger payload thus:
+_TOO_LARGE = ("Implementation specific error", "Packet too large")
+# The standard has no such PUBACK, so paho would drop the connection without a word.
+ReasonCode.names[0x95]["Packet too large"].append(PacketTypes.PUBACK)
 
 
 class Lasting(NamedTuple):
@@ -50,7 +54,8 @@ class Session:
         self._fault = ""
         self._broker, self._receive, self._timeout_s = broker, receive, timeout_s
         self._messages = 0
-        self._largest_packet = 0
+        self._largest_packet, self._highest_qos = 0, 2
+        self._farewell = ""  # the broker's reason for hanging up
         self._acknowledgement: ReasonCode | None = None  # of the one request that is under way
         # Without a client id the broker makes one up, which no other client can guess.
         client_id, properties = "", None
@@ -65,6 +70,7 @@ class Session:
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_message = self._on_message
+        client.on_disconnect = self._on_disconnect
         client.connect_timeout = timeout_s
         if broker.user:
             client.username_pw_set(broker.user, broker.password or None)
@@ -81,6 +87,8 @@ class Session:
             raise self._end(_explain(error)) from None
         if (reason := self._acknowledged()).is_failure:
             raise self._end(self._explain_refusal(reason))
+        if not self._highest_qos:
+            raise self._end("allows only QoS 0; raise its max_qos")
 
     def subscribe(self, topic_filter: str) -> None:
         """At QoS 0: what must not be lost is confirmed from end to end."""
@@ -88,7 +96,7 @@ class Session:
         if (reason := self._acknowledged()).is_failure:
             raise self._end(f"does not let {self._who} subscribe to {topic_filter} ({reason})")
 
-    def publish(self, topic: str, payload: bytes, retain: bool = False) -> bool:
+    def publish(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> bool:
         """Wait until the broker has it, and say whether anyone may be subscribed."""
         if 0 < self._largest_packet < len(topic.encode()) + len(payload) + _HEADER_BYTES:
             raise TooLarge(
@@ -96,16 +104,19 @@ class Session:
             )
         self._open_socket()
         self._client.on_publish = self._on_publish
-        self._client.publish(topic, payload, qos=1, retain=retain)
+        self._client.publish(topic, payload, 1, retain, _expiring(expiry_s))
         reason = self._acknowledged()
         self._client.on_publish = None  # paho would build its arguments for each post as well
+        if reason in _TOO_LARGE:
+            raise TooLarge(f"the broker {self._broker.address} refuses a message ({reason})")
         if reason.is_failure:
-            raise self._end(f"does not let {self._who} publish to {topic} ({reason}); see its ACL")
+            hint = "; see its ACL" if reason == "Not authorized" else ""
+            raise self._end(f"does not let {self._who} publish to {topic} ({reason}){hint}")
         return bool(reason != "No matching subscribers")
 
-    def post(self, topic: str, payload: bytes) -> None:
+    def post(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> None:
         """Publish without waiting, and without knowing whether it arrives."""
-        self._client.publish(topic, payload)
+        self._client.publish(topic, payload, 0, retain, _expiring(expiry_s))
 
     def serve(self, wait_s: float = 0) -> bool:
         """Wait that long for traffic, then read and write what can be. True if more is waiting."""
@@ -139,6 +150,7 @@ class Session:
         # Their cycle would keep every failed connection until a collection, and those are rare.
         client = self._client
         client.on_connect = client.on_subscribe = client.on_publish = client.on_message = None
+        client.on_disconnect = None
 
     @property
     def _who(self) -> str:
@@ -166,6 +178,8 @@ class Session:
     def _open_socket(self) -> socket.socket:
         if sock := self._socket():
             return sock
+        if self._farewell:
+            raise self._end(f"hung up ({self._farewell})")
         hint = "" if self._broker.tls or self._messages else "; if it uses TLS, write mqtts://"
         raise self._end(f"closed the connection or fell silent{hint}")
 
@@ -185,6 +199,13 @@ class Session:
     ) -> None:
         self._acknowledgement, self.resumed = reason, flags.session_present
         self._largest_packet = getattr(properties, "MaximumPacketSize", 0)
+        self._highest_qos = getattr(properties, "MaximumQoS", 2)
+
+    def _on_disconnect(
+        self, _: Client, __: Any, flags: Any, reason: ReasonCode, properties: Any
+    ) -> None:
+        if flags.is_disconnect_packet_from_server:
+            self._farewell = str(reason)
 
     def _on_subscribe(
         self, _: Client, __: Any, mid: int, reasons: list[ReasonCode], properties: Any
@@ -199,6 +220,15 @@ class Session:
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         self._messages += 1
         self._receive(message)
+
+
+def _expiring(expiry_s: int) -> Properties | None:
+    """The broker forgets the message after that long, or never if it is 0."""
+    if not expiry_s:
+        return None
+    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+    properties.MessageExpiryInterval = expiry_s
+    return properties
 
 
 def _explain(error: OSError) -> str:

@@ -1,6 +1,8 @@
 """Delivering through a broker, to one of the agents that announce themselves there."""
 
 import contextlib
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +29,7 @@ _REJECTION = msgspec.msgpack.Decoder(Rejection)
 
 class _Agent(NamedTuple):
     send: Callable[[Delivery], Confirmation]
+    lapses_s: float  # unless it announces itself again
 
     def close(self) -> None:
         """The session is the transport's."""
@@ -62,10 +65,18 @@ class MqttTransport:
             with contextlib.suppress(Unavailable):
                 while self._session.serve():
                     pass
+                now_s = time.monotonic()
+                for name in [name for name, it in self._agents.items() if it.lapses_s < now_s]:
+                    del self._agents[name]
+                if not self._agents:  # only a request shows that the connection has died in silence
+                    self._subscribe(self._session)
                 return
         self._session = None
         self._agents.clear()
-        self._session = session = Session(self._broker, self._take, self._timeout_s, _KEEPALIVE_S)
+        self._session = Session(self._broker, self._take, self._timeout_s, _KEEPALIVE_S)
+        self._subscribe(self._session)
+
+    def _subscribe(self, session: Session) -> None:
         # First, so that its retained messages are here by the time the others are granted.
         session.subscribe(topics.presence(topics.ANY))
         session.subscribe(topics.confirmations(self._host, topics.ANY))
@@ -91,13 +102,16 @@ class MqttTransport:
                 raise TooLarge(f"{who}: {message}")
             case Rejection(_, message):
                 raise AgentUnavailable(f"{who}: {message}", retry_after_s=_RETRY_AFTER_S)
+        self._agents.pop(agent, None)
         raise Unavailable(f"{who} has gone")
 
     def _take(self, message: MQTTMessage) -> None:
         agent = topics.agent_of(message.topic)
         if message.topic == topics.presence(agent):
             if message.payload:
-                self._agents[agent] = _Agent(partial(self._send_to, agent))
+                left_s = getattr(message.properties, "MessageExpiryInterval", math.inf)
+                lapses_s = time.monotonic() + left_s
+                self._agents[agent] = _Agent(partial(self._send_to, agent), lapses_s)
             else:
                 self._agents.pop(agent, None)
         elif self._awaited and self._awaited[0] == agent and not self._answer:

@@ -26,6 +26,8 @@ _TURN_S = 0.05  # messages gather this long, and then share one wake-up and one 
 _IDLE_S = 0.25
 _TIMEOUT_S = 5.0
 _KEEPALIVE_S = 10  # the broker withdraws a hung agent's presence after one and a half of these
+# A broker that crashes sends no wills, and comes back with the presences that it had saved.
+_PRESENCE_S = 60
 _LONGEST_PAUSE_S = 5.0
 _STUCK_S = 60.0  # longer than any attempt to connect
 
@@ -49,6 +51,7 @@ class Subscriber:
         self._outbox: deque[tuple[str, bytes]] = deque()
         self._presence = topics.presence(self.name)
         self._announced = False
+        self._renew_at_s = 0.0
         self._fault = ""  # as last logged
         self._bug = ""
         self._messages = self._connections = 0
@@ -118,8 +121,13 @@ class Subscriber:
             self._take_turns(session)
 
     def _announce(self, session: Session) -> None:
-        session.publish(self._presence, VERSION.encode(), retain=True)
-        self._announced = True
+        session.publish(self._presence, VERSION.encode(), retain=True, expiry_s=_PRESENCE_S)
+        self._announced, self._renew_at_s = True, time.monotonic() + _PRESENCE_S / 4
+
+    def _renew(self, session: Session) -> None:
+        """Without waiting: the acknowledgement would come behind all queued deliveries."""
+        session.post(self._presence, VERSION.encode(), retain=True, expiry_s=_PRESENCE_S)
+        self._renew_at_s = time.monotonic() + _PRESENCE_S / 4
 
     def _take_turns(self, session: Session) -> None:
         busy = True
@@ -136,6 +144,8 @@ class Subscriber:
             if not self._announced:
                 self._announce(session)
                 busy = True
+            elif time.monotonic() >= self._renew_at_s:
+                self._renew(session)
             if busy and not more:
                 self._stopping.wait(_TURN_S)
 

@@ -11,9 +11,11 @@ from rackloop.collectors.broker import Broker, BrokerAddress
 from rackloop.collectors.failover import Failover
 from rackloop.collectors.mqtt_transport import MqttTransport
 from rackloop.collectors.sender import Sender
+from rackloop.collectors.transport import TooLarge
 from rackloop.collectors.wire import topics
 from rackloop.collectors.wire.frames import Confirmation
 from rackloop.core.errors import BadInput, Unavailable
+from tests.agent_process import wait_until
 from tests.collectors.stand_ins import delivery_of, spool_of
 from tests.services.mosquitto import Mosquitto, password_of
 
@@ -164,6 +166,42 @@ def test_a_presence_with_nobody_behind_it_costs_no_timeout(broker, announced):
     with closing(broker.transport("n1")) as node, pytest.raises(Unavailable, match="has gone"):
         node.send(delivery_of("n1", [1]))
     agent.publish(topics.presence("stale"), b"", retain=True)
+
+
+def test_a_presence_that_is_not_renewed_lapses_on_an_open_connection(broker, announced):
+    agent, _ = announced
+    agent.publish(topics.presence("a"), b"1", retain=True, expiry_s=1)
+
+    def is_forgotten():
+        with pytest.raises(Unavailable) as raised:
+            node.send(delivery_of("n1", [1]))
+        return "no agent has announced itself" in str(raised.value)
+
+    with closing(broker.transport("n1", timeout_s=0.3)) as node:
+        wait_until(is_forgotten)
+
+
+def test_a_limit_on_payloads_that_the_broker_does_not_announce_is_learnt(tmp_path):
+    with (
+        Mosquitto(tmp_path, ["n1"], more_config="message_size_limit 100") as broker,
+        closing(broker.session("n1")) as session,
+    ):
+        with pytest.raises(TooLarge):
+            session.publish(topics.frames("n1", "a"), bytes(101))
+        assert not session.publish(topics.frames("n1", "a"), bytes(100))
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("max_qos 0", "only QoS 0"), ("retain_available false", "Retain not supported")],
+)
+def test_a_broker_that_lacks_a_feature_is_named_as_the_cause(tmp_path, setting, cause):
+    with (
+        Mosquitto(tmp_path, more_config=setting) as broker,
+        pytest.raises(Unavailable, match=cause),
+        closing(broker.session("rackloop-agent")) as session,
+    ):
+        session.publish(topics.presence("a"), b"1", retain=True)
 
 
 def test_failed_attempts_leave_no_garbage_for_a_long_outage_to_pile_up(broker):

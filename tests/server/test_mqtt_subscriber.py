@@ -13,7 +13,7 @@ from rackloop.core.clock import system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Unavailable
 from rackloop.core.series import series_key
-from rackloop.server import mqtt_frames
+from rackloop.server import mqtt, mqtt_frames
 from rackloop.server.ingest import Ingest
 from rackloop.server.mqtt import Subscriber
 from rackloop.storage.config import StoreConfig
@@ -95,6 +95,33 @@ def test_a_presence_that_a_late_will_emptied_is_announced_again(broker):
     finally:
         subscriber.stop()
     assert [bool(message.payload) for message in seen] == [True, False, True, False]
+
+
+def test_a_crashed_broker_forgets_a_dead_agents_presence_and_keeps_a_live_ones(broker, monkeypatch):
+    def present():
+        seen = []
+        with closing(broker.session("n1", seen.append)) as session:
+            session.subscribe(topics.presence(topics.ANY))
+            session.subscribe("the retained messages come before the answer to this")
+        return {topics.agent_of(message.topic) for message in seen}
+
+    monkeypatch.setattr(mqtt, "_PRESENCE_S", 2)
+    live, dead = (Subscriber(broker.login("rackloop-agent"), Counters()) for _ in range(2))
+    with ExitStack() as stack:
+        for subscriber in live, dead:
+            subscriber.start()
+            stack.callback(subscriber.stop)
+            await_connection(subscriber)
+        broker.save()
+        broker.kill()
+        dead.stop()
+        broker.start()
+        await_connection(live, 2)
+        renewals = []
+        watcher = stack.enter_context(closing(broker.session("n1", renewals.append)))
+        watcher.subscribe(topics.presence(live.name))
+        assert watcher.serve_until(lambda: len(renewals) >= 3)
+        wait_until(lambda: present() == {live.name})
 
 
 class GatedAgent:

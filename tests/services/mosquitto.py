@@ -105,6 +105,12 @@ class Mosquitto:
         self.process.send_signal(signal.SIGKILL)
         self.process.wait()
 
+    def save(self):
+        """Write its database now, as it does every minute."""
+        (database := self.folder / "mosquitto.db").unlink(missing_ok=True)
+        self.process.send_signal(signal.SIGUSR1)
+        wait_until(database.exists, "the broker to save")
+
     def login(self, user):
         return Broker(BrokerAddress.parse(self.url), user, password_of(user))
 
