@@ -13,6 +13,8 @@ from rackloop.core.samples import Event, Runs, Samples
 from rackloop.core.words import prefetch
 from rackloop.storage.pieces import Piece, allocate, cut_to_size
 
+WRAPAROUND = False
+
 PAGE = 8
 SAMPLE_BYTES = 12
 MOST_SAMPLES = 2**28  # leaves a mark room for the last batch and for the kind

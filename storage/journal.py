@@ -25,6 +25,8 @@ from rackloop.core.words import (
 from rackloop.storage.envelope import unwrap
 from rackloop.storage.events import in_chunks
 
+WRAPAROUND = False
+
 _RECORD_SAMPLES = 1 << 17
 _LONGEST_SAMPLE = 1 + 4 + 8 + 8
 

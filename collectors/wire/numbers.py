@@ -19,6 +19,8 @@ from rackloop.core.words import (
     trailing_zeros,
 )
 
+WRAPAROUND = False
+
 SIGN_BIT = -(2**63)
 INFINITY_BITS = 0x7FF0000000000000
 EXACT_DIGITS = 19  # so many always fit an unsigned word

@@ -7,6 +7,8 @@ from rackloop.core.arrays import Bytes
 from rackloop.core.jit import inlined
 from rackloop.core.words import load_word, shift_right
 
+WRAPAROUND = False
+
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 GARBLED = -1  # in place of a tag
 

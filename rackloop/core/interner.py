@@ -11,6 +11,8 @@ from rackloop.core.arrays import Bytes, Ids, Ints, grown
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.words import PADDING, high_product, load_word, product, store_word
 
+WRAPAROUND = False
+
 ABSENT = -1
 
 _MIXER = 0x2545F4914F6CDD1D

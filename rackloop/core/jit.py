@@ -1,4 +1,8 @@
-"""Compiling kernels with numba, cached on disk."""
+"""Compiling kernels with numba, cached on disk.
+
+A module that says `WRAPAROUND = False` does without the test for a negative index, which is a fifth
+of a parser's time. Such an index is then out of bounds.
+"""
 
 import atexit
 import functools
@@ -13,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import ir, rewrites, types
 from numba.core.caching import FunctionCache
 from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
@@ -45,6 +50,26 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: object, context: object) -> object:
         rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+
+@rewrites.register_rewrite("after-inference")
+class _NoWraparound(rewrites.Rewrite):  # type: ignore[misc]
+    """Has array indexes taken as unsigned."""
+
+    def match(self, function: Any, block: Any, _types: Any, signatures: Any) -> bool:
+        if function.func_id.func.__globals__.get("WRAPAROUND") is False:
+            for node in [*block.find_exprs("getitem"), *block.find_insts(ir.SetItem)]:
+                array, index, *value = signatures[node].args
+                if isinstance(array, types.Array):
+                    unsigned = array, _unsigned(index), *value
+                    signatures[node] = signatures.pop(node).replace(args=unsigned)
+        return False  # the block itself stays as it is
+
+
+def _unsigned(index: Any) -> Any:
+    if isinstance(index, types.BaseTuple):
+        return types.Tuple([_unsigned(each) for each in index])
+    return types.uintp if isinstance(index, types.Integer) else index
 
 
 def _compile(function: Function, **options: bool) -> Function:

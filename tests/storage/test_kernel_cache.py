@@ -4,6 +4,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
+import numpy as np
+import pytest
 from numba.core.caching import UserProvidedCacheLocator
 
 from rackloop.core.jit import kernel
@@ -40,3 +43,13 @@ def test_a_cached_kernel_runs_without_the_compiler_being_loaded():
     """
     warm_up.writing()
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("wraparound, expected", [(True, [3, 3]), (False, [0, 0])])
+def test_a_module_may_do_without_negative_indexes(monkeypatch, wraparound, expected):
+    def elements(row, table, index):
+        return row[index], table[0, index]
+
+    monkeypatch.setitem(globals(), "WRAPAROUND", wraparound)
+    row = np.arange(4)[1:]  # so that the element before it is there to be read
+    assert [*numba.njit(elements, boundscheck=False)(row, row[None], -1)] == expected
