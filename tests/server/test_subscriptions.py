@@ -217,6 +217,17 @@ def test_messages_that_the_broker_drops_are_reported(tmp_path, caplog):
     assert "the broker has dropped messages" in caplog.text
 
 
+def test_what_was_sent_at_qos_0_and_read_but_not_committed_comes_again(broker):
+    login = broker.login("rackloop-agent")
+    with closing(Stream(login, "reader")) as stream:
+        stream.follow(["org/#"], [])
+        wait_until(lambda: stream.read(0.1) and not stream.unanswered)
+        publish(broker, [("org/a", b"1")], qos=0)
+        wait_until(lambda: stream.read(0.1).messages)
+    with closing(Stream(login, "reader")) as stream:
+        assert wait_until(lambda: stream.read(0.1).messages) == [(b"org/a", b"1")]
+
+
 def test_packets_are_found_wherever_the_reads_end(broker, monkeypatch):
     monkeypatch.setattr(mqtt_stream, "LARGEST_BYTES", 300)
     monkeypatch.setattr(mqtt_stream, "_HEAD_BYTES", 20)
