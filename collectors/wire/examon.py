@@ -14,10 +14,12 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
+from rackloop.collectors.wire.counting import check_count, check_json
 from rackloop.collectors.wire.messages import Decoded, Memo, Message, Name, Unreadable, refuse
 from rackloop.collectors.wire.templates import METRIC, Naming, clashes, with_labels
 from rackloop.core.causes import Cause
 from rackloop.core.clock import LATEST, MILLISECOND, SECOND
+from rackloop.core.errors import TooLarge
 from rackloop.core.limits import BODY_BYTES, LINE_BYTES
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Samples
@@ -27,6 +29,7 @@ from rackloop.core.timetext import epoch_unit_ns, looks_like_epoch
 Value = int | float | str
 
 _UNZIPPED_AT_ONCE = 4 << 20
+_MOST_FAULTY = 500_000  # entries of a message that is read one by one
 _GZIP = b"\x1f\x8b"
 _COMMAND = re.compile(rb"(?:^|/)chnl/cmd(?:/|$)")
 _TIME = re.compile(rb"\d{1,20}(?:\.\d{0,30})?(?:[eE]\+?\d\d?)?")
@@ -92,6 +95,8 @@ class ExamonDecoder:
                     rows.values.append(value)
             except Unreadable as error:
                 refuse(faults, (topic, payload), *error.args)
+            except TooLarge as error:
+                refuse(faults, (topic, payload), "too_large", str(error))
             if rows.unzipped_bytes >= _UNZIPPED_AT_ONCE:
                 yield _columns(rows)
                 rows = _Rows()
@@ -100,6 +105,7 @@ class ExamonDecoder:
     def _take_json(
         self, topic: bytes, payload: bytes, times: Memo[bytes, int], rows: _Rows, faults: Receipt
     ) -> None:
+        check_json(payload)
         with contextlib.suppress(ValueError, RecursionError, Unreadable):
             entries = _ENTRIES.decode(payload)
             entries = entries if isinstance(entries, list) else [entries]
@@ -107,7 +113,11 @@ class ExamonDecoder:
         # One by one, so that a bad entry costs no other. Publishers write NaN, which is no JSON.
         try:
             sent = json.loads(payload, parse_constant=str)
-            pieces = [json.dumps(each) for each in (sent if isinstance(sent, list) else [sent])]
+            sent = sent if isinstance(sent, list) else [sent]
+            check_count(len(sent), _MOST_FAULTY, "entries if any of them is faulty")
+            pieces = list(map(json.dumps, sent))
+        except TooLarge:
+            raise
         except (ValueError, RecursionError) as error:
             raise Unreadable("bad_request", f"not JSON ({error})") from None
         for piece in map(str.encode, pieces):

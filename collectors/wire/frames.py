@@ -42,7 +42,7 @@ class Delivery(msgspec.Struct, array_like=True, frozen=True):
 
     spool: str
     frames: Annotated[list[Frame], msgspec.Meta(max_length=_MOST_FRAMES)]
-    schemas: list[Schema] = []
+    schemas: Annotated[list[Schema], msgspec.Meta(max_length=_MOST_FRAMES)] = []
 
 
 class Confirmation(msgspec.Struct, array_like=True, frozen=True):

@@ -22,15 +22,20 @@ def field_keys(table: Interner, fields: Ints, db: str) -> tuple[Keys, Ints]:
     # A NUL would pass for a separator; any other control character is refused with the key.
     db_label = padded(b"db\0" + db.encode(errors="surrogatepass").replace(b"\0", b"\1") + b"\0")
     db_label = db_label[: -PADDING if db else 0]
-    tokens = np.stack([fields, table.scopes[fields]])
     # Each tag may gain a prefix, which is at most twice as long as the tag.
-    room = 3 * (table.offsets[tokens + 1] - table.offsets[tokens]).sum(axis=0) + len(db_label)
+    room = 3 * key_bytes(table, fields) + len(db_label)
     offsets, splits = np.zeros(len(fields) + 1, np.int64), np.zeros(len(fields), np.int64)
     keys = Keys(np.empty(room.sum() + PADDING, np.uint8), offsets, splits)
     faults = np.zeros(len(fields), np.int64)
     labels, starts = np.empty(room.max(), np.uint8), np.empty(LABELS + 2, np.int64)
     _build_keys(table, fields, db_label, labels, starts, keys, faults)
     return keys, faults
+
+
+def key_bytes(table: Interner, fields: Ints) -> Ints:
+    """How long each field token and its line's are together."""
+    lines, offsets = table.scopes[fields], table.offsets
+    return offsets[fields + 1] - offsets[fields] + offsets[lines + 1] - offsets[lines]
 
 
 @kernel

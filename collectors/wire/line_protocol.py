@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rackloop.collectors.wire import line_scanner as scanner
-from rackloop.collectors.wire.line_keys import field_keys
+from rackloop.collectors.wire.counting import check_count
+from rackloop.collectors.wire.line_keys import field_keys, key_bytes
 from rackloop.core import limits
-from rackloop.core.arrays import Ids, grown
+from rackloop.core.arrays import Bytes, Ids, grown
 from rackloop.core.causes import Cause
 from rackloop.core.clock import HOUR, LATEST, MILLISECOND, MINUTE, SECOND
-from rackloop.core.errors import BadInput
+from rackloop.core.errors import BadInput, TooLarge
 from rackloop.core.interner import Interner
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import LISTED_REFUSALS, Receipt, Refusal
@@ -76,20 +77,17 @@ class LineParser:
         text.data[size : size + PADDING] = b"\n" * PADDING
         start = len(codecs.BOM_UTF8) if size and body.startswith(codecs.BOM_UTF8) else 0
 
-        while True:
-            self._tally.fill(0)
-            position, rows, table_full = start, 0, True
-            while table_full:
-                position, rows, table_full = scanner.scan(
-                    text, size, position, rules, self._table, self._links,
-                    room, rows, self._tally, self._faults,
-                )  # fmt: skip
-                if table_full:
-                    self._grow()
-            samples = room.take(slice(rows))
-            # Once a new series is refused, another pass drops its lines and finds their numbers.
-            if not self._tally[scanner.UNRESOLVED_ROWS] or self._resolve(samples.series, options):
-                break
+        try:
+            while True:
+                position, rows = self._scan(text, size, start, rules, room)
+                samples = room.take(slice(rows))
+                unresolved = self._tally[scanner.UNRESOLVED_ROWS]
+                # Once a new series is refused, another pass drops and numbers its lines.
+                if not unresolved or self._resolve(samples.series, options):
+                    break
+        except TooLarge:
+            self._forget()
+            raise
 
         receipt = Receipt(stored=rows, bytes_read=position)
         if options.partial or options.special_floats:
@@ -102,6 +100,27 @@ class LineParser:
         if room is self._samples:
             samples = Samples._make(column.copy() for column in samples)
         return Admitted(samples, receipt)
+
+    def _scan(
+        self, text: Bytes, size: int, position: int, rules: scanner.Rules, room: Samples
+    ) -> tuple[int, int]:
+        """Returns the position reached and the number of rows."""
+        self._tally.fill(0)
+        rows, known = 0, self._table.size
+        while True:
+            position, rows, table_full = scanner.scan(
+                text, size, position, rules, self._table, self._links,
+                room, rows, self._tally, self._faults,
+            )  # fmt: skip
+            if not table_full:
+                break
+            # A series has up to two tokens: its line's and its field's.
+            check_count((self._table.size - known) // 2, limits.NEW_SERIES, "new series")
+            self._grow()
+        if rows > limits.TEXTS:
+            check_count(rows, limits.SAMPLES, "samples")
+            check_count(self._tally[scanner.TEXT_ROWS], limits.TEXTS, "string fields")
+        return position, rows
 
     def _rules(self, options: LineOptions, now_ns: int, oldest_ns: int) -> scanner.Rules:
         unit_ns = PRECISIONS.get(options.precision or "ns")
@@ -135,6 +154,9 @@ class LineParser:
         rows = series < 0
         tokens = -series[rows]
         fields = np.unique(tokens).astype(np.int64)
+        check_count(len(fields), limits.NEW_SERIES, "new series")
+        spelt = int(key_bytes(self._table, fields).sum()) + len(fields) * len(options.db)
+        check_count(spelt, limits.NEW_KEY_BYTES, "bytes in the names and labels of new series")
         for first in range(0, len(fields), _AT_ONCE):
             some = fields[first : first + _AT_ONCE]
             keys, faults = field_keys(self._table, some, options.db)

@@ -21,7 +21,7 @@ from rackloop.core.clock import EARLIEST, SECOND
 from rackloop.core.interner import ABSENT, Interner, intern, stands_at
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.keys import is_utf8
-from rackloop.core.limits import FUTURE_NS, KEY_BYTES, LINE_BYTES
+from rackloop.core.limits import FUTURE_NS, KEY_BYTES, LINE_BYTES, SAMPLES
 from rackloop.core.receipt import LISTED_REFUSALS
 from rackloop.core.samples import Samples
 from rackloop.core.series import FLOAT, INT, TEXT, UINT
@@ -257,12 +257,12 @@ def scan(
     A sample of an unresolved series gets minus its field token, and a string field is a
     TEXT row whose bits are its start << 32 | its end. The first refused lines go to
     `faults` as (cause, start of the line, position). Returns the position and the row reached,
-    and whether the scan stopped because the table is full.
+    and whether the scan stopped because the table is full. Past SAMPLES rows it gives up.
     """
     earliest_plain = max(FIRST_PLAIN_SECOND * SECOND, rules.oldest_ns)
     surely_right = earliest_plain // rules.unit_ns + 1, rules.now_ns // rules.unit_ns
     previous = 0
-    while start < size:
+    while start < size and row <= SAMPLES:
         line = table.scopes[links[previous, NEXT]]
         length = stands_at(table, line, rules.scope, body, start)
         if not length:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rackloop.collectors.wire import remote_write_2, remote_write_keys
 from rackloop.collectors.wire import remote_write_scanner as scanner
+from rackloop.collectors.wire.counting import check_count
 from rackloop.collectors.wire.line_protocol import Register
 from rackloop.collectors.wire.remote_write_metadata import Descriptions
 from rackloop.core.arrays import Bytes, Ids, grown
@@ -15,7 +16,7 @@ from rackloop.core.causes import Cause
 from rackloop.core.clock import HOUR
 from rackloop.core.errors import BadInput
 from rackloop.core.interner import Interner
-from rackloop.core.limits import BODY_BYTES, FUTURE_NS
+from rackloop.core.limits import BODY_BYTES, FUTURE_NS, NEW_SERIES, SAMPLES
 from rackloop.core.samples import Samples
 from rackloop.core.words import PADDING
 
@@ -135,13 +136,15 @@ class RemoteWriteDecoder:
     def _scan(self, room: _Room, size: int, scope: int) -> tuple[int, bool]:
         """The number of rows, and whether there is metadata."""
         tokens, times, bits, _ = room.rows
-        position, rows, described = 0, 0, False
+        position, rows, described, known = 0, 0, False, self._table.size
         while True:
             outcome, position, rows, found = scanner.scan(
                 room.text, position, size, scope, self._table, self._links,
                 tokens, times, bits, rows,
             )  # fmt: skip
             described |= found
+            check_count(rows, SAMPLES, "samples")
+            check_count(self._table.size - known, NEW_SERIES, "new series")
             if outcome == scanner.DONE:
                 return rows, described
             if outcome == scanner.MALFORMED:
@@ -157,6 +160,7 @@ class RemoteWriteDecoder:
         known = self._links[:, scanner.SERIES_ID]
         is_new = (tokens > 0) & (known[np.abs(tokens)] == scanner.UNRESOLVED)
         new = np.unique(tokens[is_new]).astype(np.int64)
+        check_count(len(new), NEW_SERIES, "new series")  # a refused write's are in the table
         for first in range(0, len(new), _AT_ONCE):
             some = new[first : first + _AT_ONCE]
             keys, found = remote_write_keys.token_keys(self._table, some)

@@ -21,6 +21,7 @@ from rackloop.core.arrays import Bytes, Ids, Ints
 from rackloop.core.clock import EARLIEST, LATEST, MILLISECOND
 from rackloop.core.interner import ABSENT, Interner, intern, stands_at
 from rackloop.core.jit import inlined, kernel
+from rackloop.core.limits import SAMPLES
 
 # Columns of `links`, one row a token. Token 0 is a dummy that no guess matches.
 NEXT, SERIES_ID = 0, 1
@@ -62,7 +63,7 @@ def _read_series(
     guessed = guessed if start + guessed <= end else 0
     first, last = start, start + guessed  # from the first label to the end of the last
     position, row = last, first_row
-    while position < end:
+    while position < end and row <= SAMPLES:
         tag, contents, after = read_field(text, position, end)
         if tag == LABEL:
             if row > first_row and last > first:
@@ -97,10 +98,10 @@ def scan(
     """Read the series from `position` on into the columns from `row` on.
 
     A native histogram gets minus its token. Returns DONE or why not, the position and the row
-    reached, and whether there was metadata.
+    reached, and whether there was metadata. Past SAMPLES rows it gives up.
     """
     previous, described = 0, False
-    while position < size:
+    while position < size and row <= SAMPLES:
         tag, contents, after = read_field(text, position, size)
         if tag == SERIES:
             outcome, token, row = _read_series(

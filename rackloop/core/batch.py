@@ -9,7 +9,7 @@ import numpy as np
 
 from rackloop.core.arrays import Mask
 from rackloop.core.errors import BadInput
-from rackloop.core.limits import LINE_BYTES
+from rackloop.core.limits import LINE_BYTES, TEXTS
 from rackloop.core.samples import Event, Samples
 from rackloop.core.series import UINT
 
@@ -46,9 +46,10 @@ class Batch(NamedTuple):
             yield self._with(Samples.empty(), self.events[first : first + _SLICE_EVENTS])
 
     def bodies(self, most_bytes: int) -> Iterator[bytes]:
-        """Encoded in parts that are no larger, earlier times first."""
+        """Encoded in parts that are no larger, nor too full, earlier times first."""
         body = self.encode()
-        if len(body) <= most_bytes or self.samples.size + len(self.events) < 2:
+        fits = len(body) <= most_bytes and len(self.keys) + len(self.events) <= TEXTS
+        if fits or self.samples.size + len(self.events) < 2:
             yield body
             return
         del body

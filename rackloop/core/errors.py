@@ -9,6 +9,10 @@ class BadInput(RackloopError, ValueError):
     """The request, file or setting is wrong, and repeating it cannot help."""
 
 
+class TooLarge(BadInput):
+    """It would be taken in smaller parts. HTTP answers 413."""
+
+
 class Unavailable(RackloopError):
     """The work cannot be done now, and may be repeated later. HTTP answers 503."""
 

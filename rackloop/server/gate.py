@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from rackloop.core.counters import Counters
-from rackloop.core.errors import BadInput, RackloopError, Unavailable
+from rackloop.core.errors import BadInput, RackloopError, TooLarge, Unavailable
 from rackloop.server.access import Access, Grant, Scope
 from rackloop.server.responses import Refused, error_response
 
@@ -70,6 +70,11 @@ class Gate:
         match error:
             case Refused():
                 status, cause = error.status, error.cause
+            case TooLarge():
+                status, cause = 413, "too_large"
+            case web.HTTPRequestEntityTooLarge():
+                status, cause = 413, "too_large"
+                message = f"the body of this request may have {FORM_BYTES >> 20} MiB"
             case BadInput():
                 status, cause = 400, "bad_request"
             case RecursionError() if request.body_exists:

@@ -19,7 +19,7 @@ _PING_HEADERS = {
     "X-Rackloop-Version": VERSION,
 }
 _QUOTED_REFUSALS = 10
-_STATEMENT = re.compile(r"""(?:"(?:\\.|[^"\\])*"|[^;])+""")
+_STATEMENT = re.compile(r"""(?:"(?:\\.|[^"\\])*+"?|[^;"]++)++""")
 _SETUP = re.compile(r"(?:create\s+database|(?:create|alter)\s+retention\s+policy)\s+\S", re.I)
 
 

@@ -5,6 +5,7 @@ import itertools
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -147,6 +148,8 @@ def _answer(outcomes: list[_Outcome]) -> None:
         if request.outcome.cancelled():
             continue
         if isinstance(outcome, Exception):
+            # Its frames refer back to it, and would keep the body until a full collection.
+            traceback.clear_frames(outcome.__traceback__)
             request.outcome.set_exception(outcome)
         else:
             request.outcome.set_result(outcome)

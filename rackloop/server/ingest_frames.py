@@ -39,8 +39,8 @@ class FrameDecoder:
 
     def decode(self, delivery: Delivery, host: str) -> tuple[Samples, Callable[[int], bytes]]:
         """The samples, and the key of any row, as `admit` takes them."""
-        for schema in delivery.schemas:
-            self._learn(schema, host)
+        if delivery.schemas:
+            self._learn(delivery.schemas, host)
         vectors = [vector for frame in delivery.frames for vector in frame.vectors]
         digests = dict.fromkeys(vector.schema for vector in vectors)
         if missing := [digest for digest in digests if (digest, host) not in self._known]:
@@ -70,17 +70,20 @@ class FrameDecoder:
 
         return samples, key_of
 
-    def _learn(self, schema: Schema, host: str) -> None:
-        if len(schema.keys) != len(schema.kinds) or max(schema.kinds, default=0) > UINT:
+    def _learn(self, schemas: list[Schema], host: str) -> None:
+        """All at once, since registering new series costs a commit."""
+        if any(len(s.keys) != len(s.kinds) or max(s.kinds, default=0) > UINT for s in schemas):
             raise BadInput("a schema must give each of its series one known type")
-        name = schema.digest(), host
-        if name not in self._known:
-            registered = self._catalogue.register(Keys.of(schema.keys), host)
-            refused = {
-                int(registered[row]): schema.keys[row] for row in np.flatnonzero(registered < 0)
-            }
-            self._known[name] = _Known(registered.tobytes(), schema.kinds, refused)
-            self._size += len(schema.kinds) + _SCHEMA_OVERHEAD
+        named = (((schema.digest(), host), schema) for schema in schemas)
+        new = {name: schema for name, schema in named if name not in self._known}
+        keys = [key for schema in new.values() for key in schema.keys]
+        series, first = self._catalogue.register(Keys.of(keys), host), 0
+        for name, schema in new.items():
+            own = series[first : first + len(schema.keys)]
+            refused = {int(own[row]): schema.keys[row] for row in np.flatnonzero(own < 0)}
+            self._known[name] = _Known(own.tobytes(), schema.kinds, refused)
+            self._size += len(own) + _SCHEMA_OVERHEAD
+            first += len(own)
 
     def _forget_unused(self) -> None:
         while self._size > _REMEMBERED_SERIES:

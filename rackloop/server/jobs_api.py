@@ -5,12 +5,13 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from aiohttp import web
 
 from rackloop.client.jobs import PATH
+from rackloop.collectors.wire.counting import check_count, check_json
 from rackloop.core.errors import BadInput, RackloopError
 from rackloop.core.job_queries import GroupKey, JobQuery
 from rackloop.core.jobs import Job, JobUpdate, Outcome, Queue, Refusal
@@ -28,14 +29,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _READING_THREADS = 4
-_MOST_JOBS = 1_000_000
+_MOST_JOBS = 250_000  # more than a body holds of real ones
 _JOB = msgspec.json.Decoder(Job)
 
 
 class _Update(msgspec.Struct, forbid_unknown_fields=True):
     """A JobUpdate whose jobs are read one by one, so that an odd one spoils no other."""
 
-    jobs: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=_MOST_JOBS)]
+    jobs: list[msgspec.Raw]
     queue: Queue | None = None
 
 
@@ -91,10 +92,12 @@ def routes(context: Context) -> Routes:
 
 
 def _update(table: JobTable, body: bytes) -> Outcome:
+    check_json(body)
     try:
         update = msgspec.json.decode(body, type=_Update)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not an update of jobs: {error}") from None
+    check_count(len(update.jobs), _MOST_JOBS, "jobs")
     jobs, unreadable = [], []
     for raw in update.jobs:
         try:

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from rackloop.analytics.models.config import ModelConfig, model_tables
 from rackloop.analytics.models.shelves import Shelves
+from rackloop.collectors.wire.counting import check_msgpack
 from rackloop.controllers.loading import operator_config
 from rackloop.core.config import Config
 from rackloop.core.errors import BadInput
@@ -69,6 +70,7 @@ class _Api:
 
     async def store(self, request: web.Request, upload: Upload) -> web.Response:
         name = _name(request)
+        check_msgpack(upload.body)
         try:
             packed = await asyncio.to_thread(Packed.decode, upload.body)
         except msgspec.DecodeError as error:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import msgspec
 
 from rackloop.collectors.wire import topics
+from rackloop.collectors.wire.counting import check_msgpack
 from rackloop.collectors.wire.frames import FRESH_FRAMES, Delivery, Rejection
 from rackloop.core.counters import Counters
-from rackloop.core.errors import BadInput, Unavailable
+from rackloop.core.errors import BadInput, TooLarge, Unavailable
 from rackloop.server.ingest import Ingest
 from rackloop.server.mqtt import Subscriber
 
@@ -53,7 +54,10 @@ class FrameListener:
         if len(payload) > LARGEST_BYTES:
             return self._reject(host, "too_large", f"a message may have {LARGEST_BYTES} bytes")
         try:
+            check_msgpack(payload)
             delivery = _DELIVERY.decode(payload)
+        except TooLarge as error:
+            return self._reject(host, "too_large", str(error))
         except (ValueError, RecursionError) as error:
             return self._reject(host, "bad_request", f"not a delivery of frames: {error}")
         if self._stopping:

@@ -3,6 +3,7 @@
 import msgspec
 from aiohttp import web
 
+from rackloop.collectors.wire.counting import check_msgpack
 from rackloop.collectors.wire.frames import Delivery
 from rackloop.collectors.wire.line_protocol import LineOptions
 from rackloop.core.batch import Batch
@@ -16,6 +17,7 @@ _DELIVERY = msgspec.msgpack.Decoder(Delivery)
 
 def write_routes(ingest: Ingest, uploads: Uploads) -> list[web.RouteDef]:
     async def frames(request: web.Request, upload: Upload) -> web.Response:
+        check_msgpack(upload.body)
         try:
             delivery = _DELIVERY.decode(upload.body)
         except ValueError as error:
@@ -24,6 +26,7 @@ def write_routes(ingest: Ingest, uploads: Uploads) -> list[web.RouteDef]:
         return web.Response(body=confirmation, content_type="application/msgpack")
 
     async def batch(request: web.Request, upload: Upload) -> web.Response:
+        check_msgpack(upload.body)
         receipt = await ingest.batch(Batch.decode(upload.body), upload.host)
         return json_response(receipt)
 

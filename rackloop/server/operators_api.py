@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from rackloop.analytics.local import Local
+from rackloop.collectors.wire.counting import check_json, check_msgpack
 from rackloop.controllers.loading import operator_config
 from rackloop.core import numbered
 from rackloop.core.errors import BadInput
@@ -80,6 +81,7 @@ class _Api:
 
     async def note_health(self, request: web.Request, upload: Upload) -> web.Response:
         _require_unbound(request)
+        check_json(upload.body)
         try:
             news = msgspec.json.decode(upload.body, type=dict[str, Health])
         except ValueError as error:
@@ -104,6 +106,7 @@ class _Api:
 
     async def register(self, request: web.Request, upload: Upload) -> web.Response:
         _require_unbound(request)
+        check_msgpack(upload.body)
         series = await asyncio.to_thread(
             lambda: self._local.register(numbered.decode_labels(upload.body))
         )
@@ -111,6 +114,7 @@ class _Api:
 
     async def store(self, request: web.Request, upload: Upload) -> web.Response:
         _require_unbound(request)
+        check_msgpack(upload.body)
         samples, leases = numbered.decode_samples(upload.body)
         lease = self._oldest(leases) if leases else None
         receipt = await self._context.ingest.submit(lambda: self._local.admit(samples), lease)

@@ -10,7 +10,6 @@ from rackloop.collectors.wire import line_cockpit, remote_write
 from rackloop.collectors.wire.line_protocol import PRECISIONS, LineOptions, LineParser
 from rackloop.core.clock import Clock
 from rackloop.core.errors import BadInput
-from rackloop.core.limits import KEY_BYTES
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Admitted
 from rackloop.server.influx_api import answer_to
@@ -20,6 +19,7 @@ from rackloop.server.uploads import Upload, Uploads, check_size
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.store import Store
 
+_LONGEST_CLUSTER = 255  # every key of the write repeats it
 _PROTO = re.compile(r';\s*proto="?([^";\s]*)', re.IGNORECASE)
 _VERSIONS = {"prometheus.WriteRequest": 1, "io.prometheus.write.v2.Request": 2}
 
@@ -98,8 +98,8 @@ class _Cockpit:
 
     async def write(self, request: web.Request, upload: Upload) -> web.Response:
         cluster = request.query.get("cluster", "")
-        if len(cluster) > KEY_BYTES:
-            raise BadInput(f"cluster: over the limit of {KEY_BYTES} bytes")
+        if len(cluster) > _LONGEST_CLUSTER:
+            raise BadInput(f"cluster: over the limit of {_LONGEST_CLUSTER} characters")
         precision = request.query.get("precision") or line_cockpit.precision_of(upload.body)
         options = LineOptions(
             precision=precision, host=upload.host, rename=line_cockpit.CockpitLabels(cluster)

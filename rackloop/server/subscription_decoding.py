@@ -14,6 +14,7 @@ from rackloop.collectors.wire.templates import Naming
 from rackloop.collectors.wire.topic_filters import OWN_PREFIX, without_overlap
 from rackloop.core.arrays import Ids
 from rackloop.core.counters import Counters
+from rackloop.core.errors import TooLarge
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import Receipt, Refusal
 from rackloop.core.samples import Admitted, Event, Samples
@@ -95,15 +96,18 @@ class Router:
     def _decode(
         self, decoder: Decoder, messages: list[Message], now_ns: int, faults: Receipt
     ) -> Iterator[Decoded]:
-        """A message that meets a bug must not come back for ever, nor cost the others."""
+        """A message that meets a bug or a limit must not come back for ever, nor cost others."""
         try:
             yield from decoder.decode(messages, now_ns, faults)
         except Exception as error:
-            if repr(error) != self._bug:
+            fault = "internal", "an internal error"
+            if isinstance(error, TooLarge):
+                fault = "too_large", str(error)
+            elif repr(error) != self._bug:
                 log.exception("cannot decode MQTT messages")
-            self._bug = repr(error)
+                self._bug = repr(error)
             if not (half := len(messages) // 2):
-                return refuse(faults, messages[0], "internal", "an internal error")
+                return refuse(faults, messages[0], *fault)
             yield from self._decode(decoder, messages[:half], now_ns, faults)
             yield from self._decode(decoder, messages[half:], now_ns, faults)
 

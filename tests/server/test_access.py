@@ -298,10 +298,10 @@ def test_a_body_that_is_nested_too_deeply_is_a_bad_request(agent):
     assert (answer.status, answer.json["error"]) == (400, "the body is nested too deeply")
 
 
-def test_an_update_of_over_a_million_jobs_is_refused_whole(agent):
-    answer = call(agent, "POST", f"{OWN}jobs", '{"jobs": [' + "{}," * 1_000_000 + "{}]}")
-    assert answer.status == 400
-    assert "length <= 1000000" in answer.json["error"]
+def test_an_update_of_too_many_jobs_is_refused_whole(agent):
+    answer = call(agent, "POST", f"{OWN}jobs", '{"jobs": [' + "{}," * 250_000 + "{}]}")
+    assert answer.status == 413
+    assert "may have 250,000 jobs" in answer.json["error"]
 
 
 def answers(gate, path):

@@ -69,6 +69,20 @@ def site(tmp_path):
         yield site
 
 
+def test_a_message_of_too_many_records_costs_no_other(site, monkeypatch, caplog):
+    monkeypatch.setattr("rackloop.core.limits.TEXTS", 10)
+    monkeypatch.setattr("rackloop.core.limits.VALUES", 100)
+    monkeypatch.setattr("rackloop.collectors.wire.examon._MOST_FAULTY", 10)
+    site.take(
+        ("lines/n1", b'm a=""\n' * 11),
+        ("lines/n1", b"m b=1i %d" % T),
+        (EXAMON, b'[{"extra":[' + b"1," * 100 + b"1]}]"),
+        (EXAMON, b"[" + b"1," * 10 + b"1]"),
+    )
+    assert (site.lines(), site.refused) == ([f"m,host=n1 b=1i {T}"], {"too_large": 3})
+    assert not caplog.records
+
+
 def test_dcdb_readings_are_exact_and_bare_values_are_stamped_apart(site):
     bare = [("/c/n1/bare", struct.pack("<q", value)) for value in (-7, 8)]
     site.take(readings("/c/n1/a/b", -(2**63), 2**63 - 1), *bare, readings("/c/x", 5))

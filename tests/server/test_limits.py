@@ -1,0 +1,39 @@
+"""Every route that decodes records refuses a body of too many."""
+
+import gzip
+
+import pytest
+
+from rackloop.core import limits
+from tests.server.calls import call
+
+NILS = b"\xdd" + limits.VALUES.to_bytes(4) + b"\xc0" * limits.VALUES
+COMMAS = b'{"jobs":[' + b"1," * limits.VALUES + b"1]}"
+
+
+@pytest.mark.parametrize(
+    "path", ["frames", "batch", "operators/series", "operators/samples", "models/version?name=m"]
+)
+def test_messagepack_is_counted_before_it_is_decoded(agent, path):
+    answer = call(agent, "POST", f"/api/rackloop/{path}", gzip.compress(NILS, 1))
+    assert answer.status == 413
+    assert "5,000,000 MessagePack values" in answer.json["error"]
+
+
+@pytest.mark.parametrize("path", ["jobs", "operators/health"])
+def test_json_is_counted_before_it_is_decoded(agent, path):
+    answer = call(agent, "POST", f"/api/rackloop/{path}", COMMAS)
+    assert answer.status == 413
+    assert "5,000,000 commas" in answer.json["error"]
+
+
+def test_a_form_that_is_too_large_is_told_the_limit(agent):
+    answer = call(agent, "POST", "/api/v1/query", b"query=" + b"a" * (4 << 20))
+    assert answer.status == 413
+    assert "4 MiB" in answer.json["error"]
+
+
+def test_influxql_of_unclosed_quotes_is_read_once(agent):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    answer = call(agent, "POST", "/query", b"q=" + b'\\"' * 200_000, form)
+    assert "InfluxQL is not supported" in answer.json["error"]
