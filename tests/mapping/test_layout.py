@@ -176,3 +176,11 @@ def test_a_rankfile_goes_job_by_job(run):
 )
 def test_mistakes_are_named(run, arguments, message):
     assert message in run("map", *arguments.split(), status=1).stderr
+
+
+def test_the_most_terms_do_not_each_walk_the_slots(monkeypatch):
+    walks, free = [], Layout._free
+    monkeypatch.setattr(Layout, "_free", lambda self, unit: walks.append(unit) or free(self, unit))
+    nodes = layout(",".join(["Enode"] * 500 + ["1numa"] * 500), "501x1x501").nested()
+    assert nodes[499:] == [[[*range(500), 999]], [[*range(500), None]]]
+    assert len(walks) <= 1000
