@@ -1,13 +1,16 @@
 """Splitting sacct's output into rows. It quotes nothing, and a job's name may hold anything."""
 
-import functools
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from rackloop.collectors.slurm.columns import plain
 from rackloop.collectors.slurm.states import ACTIVE, ENDED, WAITING, WINDING_UP
 
 Row = tuple[int, list[str] | None]  # its first line, and None if it does not fit the header
+# By column, the rows that may have got there: a bit for each line on which one began.
+_Begun = dict[int, int]
 
 RULE = re.compile(r"-+( -+)+ *")  # below the titles of fixed-width output
 
@@ -44,13 +47,12 @@ class BarSplitter:
         self._whole = re.compile(
             r"\|".join(_ANY_CELL if shape == _STATE else f"(?:{shape})" for shape in shapes)
         )
-        first_free = [*self._free, True].index(True)
-        self._opening = re.compile("".join(rf"(?:{shape})\|" for shape in shapes[:first_free]))
         self._header = "|".join(titles)
 
     def rows(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
         last: Row | None = None  # held back, since its last cell may go on
         unfinished: list[tuple[int, str]] = []
+        begun: _Begun = {}
         for number, line in lines:
             if line == self._header or (line and not unfinished and not line.strip("| ")):
                 continue
@@ -59,42 +61,72 @@ class BarSplitter:
                     yield last
                 last = number, line.split("|")
                 continue
+            begun = self._follow(begun, line, len(unfinished))
             unfinished.append((number, line))
-            begin, row = self._finish(unfinished)
+            begin, row = self._finish(unfinished, begun.get(len(self._free) - 1, 0))
             if row or len(unfinished) >= _MOST_LINES:
                 yield from self._with_strays(last, unfinished[:begin])
-                last, unfinished = row, []
+                last, unfinished, begun = row, [], {}
         yield from self._with_strays(last, unfinished)
 
-    def _finish(self, lines: list[tuple[int, str]]) -> tuple[int, Row | None]:
+    def _takes(self, column: int, piece: str) -> bool:
+        return self._free[column] or bool(self._shapes[column].fullmatch(piece))
+
+    def _follow(self, before: _Begun, line: str, place: int) -> _Begun:
+        """All possible rows at once, so that no line is read again for each that follows it."""
+        if line.count("|") >= len(self._free) + _MOST_BARS:
+            return {}
+        first, *others = line.split("|")
+        begun = defaultdict(int, {at: rows for at, rows in before.items() if self._free[at]})
+        if self._takes(0, first):
+            begun[0] |= 1 << place
+        for piece in others:
+            before, begun = begun, defaultdict(int)
+            for column, rows in before.items():
+                if self._free[column]:
+                    begun[column] |= rows
+                if column + 1 < len(self._free) and self._takes(column + 1, piece):
+                    begun[column + 1] |= rows
+        return begun
+
+    def _finish(self, lines: list[tuple[int, str]], complete: int) -> tuple[int, Row | None]:
         """The row that the last line completes, if any, and how many lines precede it."""
-        # Where a row begins with a known shape, one that was cut off must not swallow the next.
-        for begin in range(len(lines)) if self._free[0] else reversed(range(len(lines))):
-            if self._opening.match(lines[begin][1]):
-                pieces = "\n".join(line for _, line in lines[begin:]).split("|")
-                if cells := self._fit(pieces):
-                    return begin, (lines[begin][0], cells)
-        return len(lines), None
+        found, bars = None, 0
+        for begin in reversed(range(len(lines)) if complete else ()):
+            bars += lines[begin][1].count("|")
+            if bars >= len(self._free) + _MOST_BARS:
+                break
+            if complete >> begin & 1:
+                found = begin
+                # If rows begin with a known shape, a cut-off one must not swallow the next.
+                if not self._free[0]:
+                    break
+        if found is None:
+            return len(lines), None
+        pieces = "\n".join(line for _, line in lines[found:]).split("|")
+        return found, (lines[found][0], self._cells(pieces))
 
-    def _fit(self, pieces: list[str]) -> list[str] | None:
-        """With the fewest empty cells. Of free ones side by side, the last gets the bars."""
+    def _cells(self, pieces: list[str]) -> list[str]:
+        """With the fewest empty ones. Of free cells side by side, the last gets the bars."""
         surplus = len(pieces) - len(self._free)
-
-        @functools.cache
-        def rest(column: int, at: int) -> list[str] | None:
-            if column == len(self._free):
-                return [] if at == len(pieces) else None
-            if not (self._free[column] or self._shapes[column].fullmatch(pieces[at])):
-                return None
-            furthest = column + surplus if self._free[column] else at
-            ways = (
-                ["|".join(pieces[at:end]), *later]
-                for end in range(at + 1, furthest + 2)
-                if (later := rest(column + 1, end)) is not None
-            )
-            return min(ways, key=lambda cells: cells.count(""), default=None)
-
-        return rest(0, 0) if 0 <= surplus <= _MOST_BARS else None
+        # For a column, by the surplus bars before it: the empty cells from there on, and the
+        # surplus bars before the next column.
+        later = [(math.inf, 0)] * surplus + [(0, 0)]
+        choices = []
+        for column in reversed(range(len(self._free))):
+            own, with_bars = [], (math.inf, 0)
+            for bars in reversed(range(surplus + 1)):
+                piece, empty = pieces[column + bars], later[bars][0]
+                alone = empty + (not piece) if self._takes(column, piece) else math.inf
+                own.append(min((alone, bars), with_bars))
+                if self._free[column]:
+                    with_bars = min((empty, bars), with_bars)
+            choices.append(later := own[::-1])
+        cells, bars = [], 0
+        for column, choice in enumerate(reversed(choices)):
+            first, bars = column + bars, choice[bars][1]
+            cells.append("|".join(pieces[first : column + bars + 1]))
+        return cells
 
     def _with_strays(self, last: Row | None, strays: list[tuple[int, str]]) -> Iterator[Row]:
         """Lines that fit no row are the end of the last one's last cell, or faulty rows."""

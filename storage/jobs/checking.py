@@ -44,7 +44,7 @@ def checked(job: Job, now_ns: int) -> Job:
 
 
 def _count(hostlist: str) -> int:
-    return sum(length for _, length in host_ranges(hostlist))
+    return sum(host_ranges(hostlist)[:, 1].tolist())
 
 
 def _fault(value: Any, longest: int) -> str | None:

@@ -3,23 +3,17 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from rackloop.core.jobs import Job, Queue
 from rackloop.storage.jobs import merging
 from rackloop.storage.jobs.merging import JITTER_NS, moment
+from rackloop.storage.jobs.namesakes import Namesakes, Run
 
 Key = tuple[str, str]  # cluster and id
 
-
-@dataclass(slots=True, eq=False)
-class Run:
-    job: Job
-    stored: Job | None = None
-    page: str = ""
-    row: int = 0
+_FEW_RUNS = 16  # of one id, which need no index
 
 
 class Draft:
@@ -29,6 +23,7 @@ class Draft:
         self._queue = queue
         self._by_id: dict[Key, list[Run]] = defaultdict(list)
         self._by_raw_id: dict[Key, list[Run]] = defaultdict(list)
+        self._namesakes: dict[Key, Namesakes] = {}
         self._listed: set[Key | Run] = set()  # waiting jobs by their key
         for run in self.runs:
             self._by_id[run.job.cluster, run.job.id].append(run)
@@ -40,7 +35,7 @@ class Draft:
         if self.waiting.get(key) == job:
             self._listed.add(key)
             return True
-        same = [run for run in self._by_id.get(key, ()) if run.job == job]
+        same = [run for run in self._near(key, job) if run.job == job]
         self._listed.update(same)
         return bool(same)
 
@@ -50,7 +45,7 @@ class Draft:
             self.waiting[key] = merging.merged_waiting(self.waiting.get(key), job)
             self._listed.add(key)
             return
-        if run := _same(self._by_id[key], job) or self._by_other_name(job):
+        if run := _same(self._near(key, job), job) or self._by_other_name(job):
             run.job = merging.merged(run.job, replace(job, id=run.job.id), self._listed_ns(key))
         else:
             run = Run(merging.completed(job))
@@ -58,6 +53,15 @@ class Draft:
             self._by_id[key].append(run)
         self._note_raw_id(run)
         self._listed.add(run)
+        if namesakes := self._namesakes.get((job.cluster, run.job.id)):
+            namesakes.note(run)
+
+    def _near(self, key: Key, job: Job) -> Iterable[Run]:
+        if len(runs := self._by_id.get(key, ())) <= _FEW_RUNS:
+            return runs
+        if key not in self._namesakes:
+            self._namesakes[key] = Namesakes(runs)
+        return self._namesakes[key].near(job)
 
     def _by_other_name(self, job: Job) -> Run | None:
         """A hook on a node knows an array's task only by its raw id."""
@@ -66,6 +70,7 @@ class Draft:
         strays = self._by_id.get((job.cluster, job.raw_id or ""), [])
         if run := _same(strays, job):
             strays.remove(run)
+            self._namesakes.pop((job.cluster, run.job.id), None)
             run.job = replace(run.job, id=job.id)
             self._by_id[job.cluster, job.id].append(run)
         return run

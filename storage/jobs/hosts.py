@@ -1,24 +1,24 @@
 """Hostlists as ranges of integers, so that finding a host's jobs expands none of them."""
 
-import functools
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
 
-from rackloop.core.arrays import Ints
-from rackloop.core.hostlists import MOST_HOSTS, expand
+from rackloop.core.arrays import Ints, offsets_of
+from rackloop.core.hostlists import MOST_HOSTS, Term, terms_of
 from rackloop.storage.jobs.columns import pack, unpack
 
 JOB_HOSTS = 100_000
 
 _LAST_NUMBER = re.compile(r"([0-9]{1,6})([^0-9]*)$")
 _NUMBER_BITS = 20
+_RECENT_BYTES, _ENTRY_BYTES = 16 << 20, 400
+_NO_RANGES = np.empty((0, 2), np.int64)
 
 
-@functools.lru_cache(1 << 15)
 def _key(host: str) -> int:
     """Consecutive for n08, n09 and n10: a hash of the name's shape, then its last number."""
     found = _LAST_NUMBER.search(host)
@@ -27,21 +27,63 @@ def _key(host: str) -> int:
     return digest >> (_NUMBER_BITS + 1) << _NUMBER_BITS | (int(found[1]) if found else 0)
 
 
-def host_keys(hostlist: str, most: int = MOST_HOSTS) -> list[int]:
-    return sorted(set(map(_key, expand(hostlist, most))))
+def host_keys(hostlist: str) -> Ints:
+    """Sorted."""
+    firsts, lengths = _merged(hostlist, MOST_HOSTS).T
+    keys: Ints = np.arange(lengths.sum()) + (firsts - offsets_of(lengths)[:-1]).repeat(lengths)
+    return keys
 
 
-@functools.lru_cache(1 << 14)
-def host_ranges(hostlist: str) -> tuple[tuple[int, int], ...]:
-    """The first key and the length of each, for one job."""
-    ranges: list[tuple[int, int]] = []
-    first = following = -1
-    for key in [*host_keys(hostlist, JOB_HOSTS), -1]:
-        if key != following:
-            ranges.append((first, following - first))
-            first = key
-        following = key + 1
-    return tuple(ranges[1:])
+def host_ranges(hostlist: str) -> Ints:
+    """A row with the first key and the length of each, for one job."""
+    if (ranges := _recent.get(hostlist)) is None:
+        ranges = _merged(hostlist, JOB_HOSTS)
+        _recent.keep(hostlist, ranges)
+    return ranges
+
+
+class _Recent(dict[str, Ints]):
+    """Bounded by size, since one short hostlist can have 100,000 ranges."""
+
+    _bytes = 0
+
+    def keep(self, hostlist: str, ranges: Ints) -> None:
+        self._bytes += len(hostlist) + ranges.nbytes + _ENTRY_BYTES
+        if self._bytes > _RECENT_BYTES:
+            self.clear()
+            self._bytes = 0
+        self[hostlist] = ranges
+
+
+_recent = _Recent()
+
+
+def _merged(hostlist: str, most: int) -> Ints:
+    ranges: list[int] = []
+    end = -1
+    for first, length in sorted(span for term in terms_of(hostlist, most) for span in _spans(term)):
+        if first > end:
+            ranges += first, 0
+        end = max(end, first + length)
+        ranges[-1] = end - ranges[-2]
+    return np.array(ranges, np.int64).reshape(-1, 2)
+
+
+def _spans(term: Term) -> Iterator[tuple[int, int]]:
+    """First keys and lengths. If the last bracket holds the last number, its range stays one."""
+    ending = term.texts[-1]
+    if not term.brackets or _LAST_NUMBER.search(ending):
+        yield from ((_key(name), 1) for name in term.names())
+        return
+    for opening in Term(term.texts[:-1], term.brackets[:-1]).names():
+        for numbers, width in term.brackets[-1]:
+            first = numbers.start
+            while first < numbers.stop:
+                # The shape changes with the count of digits, and with any but the last six.
+                digits = f"{first:0{width}}"
+                stop = min(numbers.stop, 10 ** len(digits), (first // 10**6 + 1) * 10**6)
+                yield _key(opening + digits + ending), stop - first
+                first = stop
 
 
 class HostIndex(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -53,13 +95,9 @@ class HostIndex(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(cls, hostlists: Sequence[str | None]) -> "HostIndex":
-        ranges = [
-            (row, first, length)
-            for row, hostlist in enumerate(hostlists)
-            if hostlist
-            for first, length in host_ranges(hostlist)
-        ]
-        return cls(*map(pack, np.array(ranges, np.int64).reshape(-1, 3).T.copy()))
+        each = [host_ranges(hostlist) if hostlist else _NO_RANGES for hostlist in hostlists]
+        rows = np.arange(len(each)).repeat([len(ranges) for ranges in each])
+        return cls(pack(rows), *map(pack, np.concatenate([_NO_RANGES, *each]).T.copy()))
 
     def rows_with(self, sorted_keys: Ints) -> Ints:
         firsts = unpack(self.firsts)

@@ -18,7 +18,7 @@ JITTER_NS = 2 * SECOND  # between two reports of one moment
 EPILOG_NS = 10 * MINUTE  # a hook may tell of an end this late
 LONGEST_WAIT_NS = 90 * DAY  # where only times can tell whether it is still the same job
 _LONGEST_RUN_NS = 365 * DAY  # likewise
-_BOOT_NS = HOUR  # Slurm moves a start to when the last node has booted
+BOOT_NS = HOUR  # Slurm moves a start to when the last node has booted
 
 _NO_OUTCOME = {None, ENDED, PENDING, RUNNING, "CONFIGURING", "SUSPENDED", "COMPLETING"}
 
@@ -61,7 +61,7 @@ def same_run(one: Job, other: Job) -> bool:
         return not (by_events and end_ns and moment(second) > end_ns)
     if end_ns:
         return moment(second) < end_ns - JITTER_NS  # two runs of a job cannot overlap
-    return counted and gap_ns <= _BOOT_NS
+    return counted and gap_ns <= BOOT_NS
 
 
 def _ends(ending: Job, run: Job) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rackloop.core.jobs import Job
 from rackloop.storage.documents import Document, Documents
-from rackloop.storage.jobs.draft import Run
+from rackloop.storage.jobs.namesakes import Run
 from rackloop.storage.jobs.page import Page, hashes
 
 PREFIX = "jobs/"

@@ -124,7 +124,7 @@ def _filters(query: JobQuery) -> Iterator[Filter]:
         listed = partial(_listed, set(_encoded(query.finding)))
         yield partial(Page.where, name=SUMMARY + "findings", codes_in=listed)
     if query.host is not None:
-        yield partial(_has_host, np.array(host_keys(query.host), np.int64))
+        yield partial(_has_host, host_keys(query.host))
     if query.name:
         yield partial(Page.where, name="name", codes_in=partial(_holding, *_encoded(query.name)))
 
