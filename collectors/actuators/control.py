@@ -129,9 +129,11 @@ class Control:
             record, self.lapses_s = replace(record, value=None), math.inf
         if record.value is not None:  # parts may come late, as a driver loads
             record = replace(record, originals=survey.settings | record.originals)
-        self._record = record
+        self._record, known = record, self._file.saved.originals
         with survey.noting():
             self._file.save(record)
+            if record.value is not None:
+                self._settle_originals(survey, record.originals.keys() - known.keys())
         wanted = self._wanted()
         writes = {
             name: each
@@ -151,6 +153,13 @@ class Control:
         if record.value is None and record.originals:
             self._forget_restored(survey)
         return self._report(survey, remark)
+
+    def _settle_originals(self, survey: Survey, new: set[str]) -> None:
+        originals = self._record.originals
+        shown = {name: originals[name] for name in new & survey.settings.keys()}
+        originals = {**originals, **self.quantity.originals(survey, shown)}
+        self._record = replace(self._record, originals=originals)
+        self._file.save(self._record)
 
     def _wanted(self) -> dict[str, Wanted]:
         originals, value = self._record.originals, self._record.value

@@ -1,14 +1,17 @@
 """How one value for the whole node relates to the limits of its parts."""
 
+import functools
 import math
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from rackloop.collectors.actuators.config import FrequencyBounds, PowerBounds
-from rackloop.collectors.actuators.cpufreq import find_policies, is_slowed_by_heat
-from rackloop.collectors.actuators.part import Found
+from rackloop.collectors.actuators.cpufreq import find_policies, is_slowed_by_heat, own_ceilings
+from rackloop.collectors.actuators.part import Found, Setting
 from rackloop.collectors.actuators.rapl import find_packages
-from rackloop.collectors.source import Absent, Machine
+from rackloop.collectors.actuators.survey import Survey
+from rackloop.collectors.source import Absent, Machine, Problem
+from rackloop.collectors.sources.kernel_files import listing, read_label
 from rackloop.collectors.sources.nvml import has_driver
 from rackloop.core.clock import SECOND
 
@@ -28,6 +31,9 @@ class Quantity(Protocol):
 
     def hides_originals(self) -> str:
         """Why the parts do not show their own limits now, if they do not."""
+
+    def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
+        """Of parts that showed this before any write. It may write, so `shown` must be saved."""
 
     def whole(self, limits: Collection[float]) -> float: ...
 
@@ -61,6 +67,9 @@ class Power:
     def hides_originals(self) -> str:
         return ""
 
+    def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
+        return shown
+
     def whole(self, limits: Collection[float]) -> float:
         return self._bounds.rest_watts + sum(limits)
 
@@ -82,8 +91,21 @@ class Power:
         if self._boards:
             self._boards.close()
 
+    @functools.cached_property
+    def _has_gpu(self) -> bool:
+        """Whether the PCI bus has a display or 3D controller of NVIDIA's."""
+        root = self._machine.sysfs / "bus/pci/devices"
+        return any(
+            read_label(root / name / "vendor") == "0x10de"
+            and read_label(root / name / "class").startswith("0x03")
+            for name in listing(root)
+        )
+
     def _find_boards(self) -> Found:
         if not has_driver(self._machine):
+            if self._has_gpu:
+                remedy = 'load it, or set parts = ["rapl"] and count the GPUs in rest_watts'
+                return Found([], [Problem("an NVIDIA GPU has no driver", remedy)])
             return Found([], [Absent("no NVIDIA driver is loaded")])
         from rackloop.collectors.actuators.nvml import Boards  # pynvml takes 4 MB
 
@@ -103,8 +125,11 @@ class Frequency:
         return find_policies(self._machine)
 
     def hides_originals(self) -> str:
-        """A thermal limit that was saved as the original would stay after the release."""
+        """A thermal limit would hide a higher ceiling that the site has set."""
         return "the kernel is slowing a hot CPU" if is_slowed_by_heat(self._machine) else ""
+
+    def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
+        return own_ceilings(survey, shown)
 
     def whole(self, limits: Collection[float]) -> float:
         return max(limits)

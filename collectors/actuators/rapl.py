@@ -43,13 +43,20 @@ class Package(NamedTuple):
         check_writable(self._limit)
 
     def write(self, limit: float, is_on: bool) -> None:
-        # The switch moves the short-term limit's too, so it is left alone unless it must change.
+        # The switch also moves the short-term limit's, and the clamp, without which the package
+        # stays at its base frequency whatever the limit. Neither shows in any file.
         switch = self.folder / "enabled"
-        was_on = bool(read_number(switch))
+        was_on, microwatts = bool(read_number(switch)), round(limit * _MICRO)
+        is_lowered = microwatts < read_number(self._limit)
+        short_term = read_label(self.folder / "constraint_1_power_limit_uw")
+        throttles = short_term.isdecimal() and int(short_term) / _MICRO < (self._most_watts(0) or 1)
+        if is_on and not was_on and throttles:
+            what = f"switching {self.name} on would apply a short-term limit below its TDP"
+            raise Problem(what, "raise constraint_1_power_limit_uw")
         if was_on and not is_on:
             write_number(switch, 0, _UNLOCK)
-        write_number(self._limit, round(limit * _MICRO), _UNLOCK)
-        if is_on and not was_on:
+        write_number(self._limit, microwatts, _UNLOCK)
+        if is_on and (not was_on or (is_lowered and not throttles)):
             write_number(switch, 1, _UNLOCK)
 
     @property

@@ -15,6 +15,7 @@ from rackloop.collectors.actuators import part, survey
 from rackloop.collectors.actuators.config import PowerBounds, load_actuator
 from rackloop.collectors.actuators.node import FRESH_S
 from rackloop.collectors.actuators.quantities import Power
+from rackloop.collectors.actuators.record import RecordFile
 from rackloop.core.commands import Command, Request, Status, node_key, seal
 from rackloop.core.config import Config
 from rackloop.core.errors import BadInput
@@ -137,6 +138,23 @@ def test_a_limit_that_was_off_counts_at_its_peak_and_is_off_again(bench):
     assert number_in(bench.root / zone(0) / "enabled") == 1
     assert bench.send("release", 600).value == 600
     assert number_in(bench.root / zone(0) / "enabled") == 0
+
+
+def test_a_lower_cap_sets_the_clamp_by_way_of_the_switch(bench, kernel):
+    switched = []
+    kernel["enabled"] = lambda text: switched.append(text) or text
+    bench.send("probe", None)
+    assert not switched
+    bench.send("set", 300)
+    assert switched == ["1\n"] * 2
+
+
+@pytest.mark.parametrize(("enabled", "held"), [(0, 400), (1, 300)])
+def test_a_short_term_limit_below_the_tdp_is_never_switched_on(bench, kernel, enabled, held):
+    write_files(bench.root / zone(0), {"enabled": enabled, "constraint_1_power_limit_uw": 10**6})
+    kernel[f"{zone(0)}/enabled"] = lambda text: pytest.fail("switched")
+    status = bench.send("set", 300)
+    assert (status.value, "short-term limit" in status.fault) == (held, not enabled)
 
 
 def test_a_locked_package_is_reported_and_counted_in_full(bench, kernel):
@@ -365,6 +383,14 @@ def test_gpus_need_a_capability(bench, gpus):
     assert gpu_watts(gpus) == [700, 500]
 
 
+@pytest.mark.parametrize(("kind", "watts"), [("0x030200", None), ("0x060400", 500)])
+def test_a_gpu_without_a_driver_does_not_pass_for_none(bench, kind, watts):
+    write_files(bench.root / "bus/pci/devices/0000:17:00.0", {"vendor": "0x10de", "class": kind})
+    status = bench.start().read()
+    assert (status.value, "no driver" in status.fault) == (watts, watts is None)
+    assert bench.start(parts=["rapl"]).read().value == 500
+
+
 def test_parts_that_are_named_must_be_there(bench):
     status = bench.start(parts=["rapl", "nvml"]).read()
     assert (status.value, status.fault) == (None, "no NVIDIA driver is loaded")
@@ -398,6 +424,47 @@ def test_a_thermal_limit_is_not_taken_for_the_original(bench):
     assert not bench.send("set", 1.5e9, "frequency").fault
     bench.send("release", None, "frequency")
     assert policy_megahertz(bench.root) == [3000] * 4
+
+
+class Requests:
+    """Policy 0 as the kernel has it: the lowest of what was written and another's limit."""
+
+    def __init__(self, bench, kernel, written, other):
+        self._file = bench.root / POLICIES / "policy0/scaling_max_freq"
+        self.written = written
+        kernel["policy0/scaling_max_freq"] = self._take
+        self.limit_to(other)
+
+    def limit_to(self, kilohertz):
+        self._other = kilohertz
+        self._file.write_text(str(self.written))
+
+    def _take(self, text):
+        self.written = int(text)
+        return str(min(self.written, self._other))
+
+
+@pytest.mark.parametrize("ending", ["release", "crash"])
+@pytest.mark.parametrize("ceiling", [1.5e9, 2.5e9])
+@pytest.mark.parametrize(("site", "firmware"), [(3000, 1800), (3000, 800), (1600, 1800)])
+def test_the_firmwares_limit_is_not_written_back(bench, kernel, site, firmware, ceiling, ending):
+    policy = Requests(bench, kernel, 1000 * site, 1000 * firmware)
+    assert not bench.send("set", ceiling, "frequency").fault
+    assert policy_megahertz(bench.root)[0] == min(site, firmware, ceiling / 1e6)
+    bench.send("release", None, "frequency") if ending == "release" else bench.start()
+    policy.limit_to(3_000_000)
+    assert policy_megahertz(bench.root) == [site, 3000, 3000, 3000]
+    assert not RecordFile(bench.root / "state/frequency.json").saved.originals
+
+
+@pytest.mark.parametrize("switch", [{"boost": 0}, {"../intel_pstate/no_turbo": 1}])
+def test_a_release_while_turbo_is_off_does_not_keep_it_out(bench, kernel, switch):
+    write_files(bench.root / POLICIES, switch | {"policy0/cpuinfo_max_freq": 2_400_000})
+    policy = Requests(bench, kernel, 3_000_000, 2_400_000)
+    bench.send("set", 2e9, "frequency")
+    bench.send("release", None, "frequency")
+    policy.limit_to(3_000_000)
+    assert policy_megahertz(bench.root)[0] == 3000
 
 
 def test_a_released_ceiling_leaves_nothing_due(bench):
