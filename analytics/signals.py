@@ -1,5 +1,6 @@
 """The few quantities that analytics and controllers need, whatever a site's sensors are called."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -183,19 +184,16 @@ def signal_sensors(config: Config) -> list[VirtualConfig]:
     """The signals as virtual sensors."""
     signals = load_signals(config)
 
-    def first_of(sources: list[Source], texts: list[str], on: str) -> str:
-        return f" or on ({on}) ".join(
-            f'label_replace({text}, "source", "{source.name}", "", "")' if source.name else text
-            for source, text in zip(sources, texts, strict=True)
-        )
+    def named(source: Source, text: str) -> str:
+        return f'label_replace({text}, "source", "{source.name}", "", "")' if source.name else text
 
     sensors = []
     for name in signals.names():
-        sources = signals.sources(name)
-        expression = first_of(sources, [source.total() for source in sources], "host")
+        texts = (named(source, source.total()) for source in signals.sources(name))
+        expression = functools.reduce("or_by_node({}, {})".format, texts)
         help = _KNOWN[name][1] if name in _KNOWN else signals.more[name]
         sensors.append(VirtualConfig(f"signal:{series_name(name)}", expression, help=help))
     meters = signals.sources("facility")
-    expression = first_of(meters, [f"avg({meter.total()})" for meter in meters], "")
+    expression = " or on () ".join(named(meter, f"avg({meter.total()})") for meter in meters)
     help = "The power of the whole facility, from the first meter that has a reading"
     return [*sensors, VirtualConfig("signal:facility_watts", expression, help=help)]

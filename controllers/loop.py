@@ -117,6 +117,9 @@ class Guard(Protocol):
     def record(self, series: Sequence[Grid]) -> None:
         """Store these one-step grids with the audit, even if the period fails afterwards."""
 
+    def warn(self, cause: str, text: str, bars_arming: bool = False) -> None:
+        """Show a problem in the status, until a period that succeeds without it. "" is none."""
+
 
 class Loop(Protocol):
     """Making one opens nothing. If `step` raises or hangs, the guard goes to the safe state."""

@@ -66,7 +66,7 @@ class Node:
             name: Control(quantity, RecordFile(folder / f"{name}.json"), key_id, clock)
             for name, quantity in quantities.items()
         }
-        self.gate = Gate(key, clock)
+        self.gate, self._cluster = Gate(key, clock), pusher.labels.get("cluster", "")
         self._clock, self._idle_due_s = clock, -math.inf
 
     def answer(self, datagram: bytes) -> bytes | None:
@@ -88,6 +88,8 @@ class Node:
             control.close()
 
     def _handle(self, request: Request) -> Status:
+        if self._cluster and request.cluster not in ("", self._cluster):
+            return Status(fault=f"the address leads to its namesake in {self._cluster!r}")
         if (control := self.controls.get(request.control)) is None:
             return Status(fault=f"this node's config has no [actuator.{request.control}]")
         return control.obey(request.command) if request.command else control.tend()

@@ -41,12 +41,16 @@ class Commands:
         if config.conf:
             self._env["SLURM_CONF"] = str(config.conf)
 
-    def describe(self) -> tuple[str, bool]:
-        """The cluster's name, and whether it has accounting."""
+    def settings(self) -> dict[str, str]:
         shown = self.run("scontrol", "show", "config").decode(errors="replace")
         settings = dict(re.findall(r"^(\w+) += (.*?) *$", shown, re.MULTILINE))
         if "ClusterName" not in settings:
             raise Unavailable("`scontrol show config` gave no ClusterName")
+        return settings
+
+    def describe(self) -> tuple[str, bool]:
+        """The cluster's name, and whether it has accounting."""
+        settings = self.settings()
         is_slurm = not os.getuid() or settings.get("SlurmUser", "").endswith(f"({os.getuid()})")
         if "jobs" in settings.get("PrivateData", "") and not is_slurm:
             log.warning("PrivateData hides others' jobs from this user, unless it is an Operator")

@@ -47,8 +47,8 @@ class _Question:
 
 
 class Channel:
-    def __init__(self, secret: Secret, address: ByHost, timeout_s: float) -> None:
-        self._secret, self._timeout_s = secret, timeout_s
+    def __init__(self, secret: Secret, address: ByHost, timeout_s: float, cluster: str) -> None:
+        self._secret, self._timeout_s, self._cluster = secret, timeout_s, cluster
         self._directory = Directory(address)
         self._tickets: dict[str, bytes] = {}  # by host; a stale one costs one more round trip
         allow_most_descriptors()
@@ -59,7 +59,7 @@ class Channel:
         """Both are by host."""
         places = self._directory.find(commands, self._timeout_s)
         began_s = time.monotonic()
-        with contextlib.closing(_Call(control, self._tickets)) as call:
+        with contextlib.closing(_Call(control, self._cluster, self._tickets)) as call:
             for host, place in places.items():
                 if isinstance(place, Problem):
                     call.statuses[host] = Status(fault=str(place))
@@ -77,10 +77,10 @@ class Channel:
 class _Call:
     """It has sockets and nonces of its own, so no late reply can reach another call."""
 
-    def __init__(self, control: ControlName, tickets: dict[str, bytes]) -> None:
+    def __init__(self, control: ControlName, cluster: str, tickets: dict[str, bytes]) -> None:
         self.statuses: dict[str, Status] = {}
         self.unanswered: dict[bytes, _Question] = {}  # by nonce
-        self._control, self._tickets = control, tickets
+        self._control, self._cluster, self._tickets = control, cluster, tickets
         self._opened = contextlib.ExitStack()
         self._selector = self._opened.enter_context(selectors.DefaultSelector())
         self._newest: dict[int, socket.socket] = {}  # by address family
@@ -126,7 +126,8 @@ class _Call:
         return self._newest[family]
 
     def _send(self, nonce: bytes, question: _Question) -> None:
-        request = Request(self._control, question.command, self._tickets.get(question.host, b""))
+        ticket = self._tickets.get(question.host, b"")
+        request = Request(self._control, question.command, ticket, self._cluster)
         try:
             question.socket.sendto(seal(question.key, nonce, request), question.place.address)
         except OSError as error:

@@ -28,21 +28,27 @@ class NodesConfig(Section, frozen=True, kw_only=True, tag="nodes", tag_field="ty
         for host in ["host"] if isinstance(self.address, str) else self.address:
             Address.parse(for_host(self.address, host) or "", PORT)
 
-    def open(self) -> "NodeActuator":
-        return NodeActuator(self)
+    def open(self, cluster: str | None = None) -> "NodeActuator":
+        return NodeActuator(self, cluster=cluster)
 
 
 class NodeActuator:
     """Targets are host names. A power is a whole node's cap in watts, and holds until released.
 
     A frequency is the ceiling of all its CPUs in hertz, and lapses after `lapse_s`.
-    Making one contacts nothing.
+    A node whose pusher has another label than `cluster` refuses. Making one contacts nothing.
     """
 
     def __init__(
-        self, config: NodesConfig, control: ControlName = "power", lapse_s: float | None = None
+        self,
+        config: NodesConfig,
+        control: ControlName = "power",
+        lapse_s: float | None = None,
+        cluster: str | None = None,
     ) -> None:
-        self._channel = Channel(config.secret, config.address, config.timeout / SECOND)
+        self._channel = Channel(
+            config.secret, config.address, config.timeout / SECOND, cluster or ""
+        )
         self._control, self._lapse_s = control, lapse_s
 
     def limits(self, targets: Sequence[str]) -> Limits:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rackloop.controllers import namesakes
 from rackloop.controllers.actuator import Actuator, Limits
 from rackloop.controllers.actuators.nodes import NodeActuator, NodesConfig
 from rackloop.controllers.controller import LoopSection
@@ -16,6 +17,7 @@ from rackloop.core.config import Config, Duration
 from rackloop.core.hostlists import counts_by_host, expand
 from rackloop.core.job_queries import JobQuery
 from rackloop.core.jobs import Job
+from rackloop.core.labels import LabelTable
 
 REASONS = ("wait", "memory_bound", "shared", "part_of_node")
 
@@ -31,6 +33,7 @@ class FrequencyConfig(LoopSection, frozen=True, kw_only=True):
     node_cpus: dict[str, int]
     wait_hertz: float = 1.2e9  # the ceiling while all of a node's reporting processes wait
     memory_bound_hertz: float = 2e9  # while each waits or is bound by memory
+    cluster: str | None = None  # of the nodes; needed where another cluster uses the same names
     actuator: NodesConfig | None = None
 
     def __post_init__(self) -> None:
@@ -78,7 +81,7 @@ class FrequencyLoop:
         if self._actuator or not self.config.actuator:
             return self._actuator
         lapse_s = _LAPSE_INTERVALS * self.config.interval / SECOND
-        return _Nodes(self.config.actuator, "frequency", lapse_s)
+        return _Nodes(self.config.actuator, "frequency", lapse_s, self.config.cluster)
 
     def device(self, target: str) -> str:
         return f"frequency of {target}"
@@ -110,7 +113,11 @@ class FrequencyLoop:
         ]
         if not wishes:
             return {}
-        jobs = guard.site.jobs(JobQuery(started=True, ended=False))
+        cluster = self.config.cluster
+        jobs = guard.site.jobs(JobQuery(cluster=cluster, started=True, ended=False))
+        if doubt := namesakes.own_by_config(cluster, self._cpus, LabelTable(0, {}), jobs).doubt:
+            guard.warn(namesakes.CAUSE, f"{doubt}; give [frequency] a `cluster`", bars_arming=True)
+            return {}
         running = {run_of(job): job for job in jobs if is_alive(job, guard.time_ns)}
         users = Counter(host for job in jobs for host in set(expand(job.nodes or "")))
         verdicts = {}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackloop.controllers.cooling.config import CoolingConfig
-from rackloop.controllers.cooling.job_starts import schedule_of
+from rackloop.controllers.cooling.job_starts import schedule_by_cluster
 from rackloop.controllers.cooling.observation import (
     REASONS,
     CoolingDecision,
@@ -67,7 +67,7 @@ class Policies:
         if config.policy == "proportional" and not (config.shadow and knows_water):
             return Choice(ruled, urgent, {}, {})
         try:
-            sensors = _sensors(survey, survey.racks.texts(config.by), inlet, site, time_ns)
+            sensors = _sensors(config, survey, inlet, site, time_ns)
             predicted, learnt = self._predict(seen._replace(setting=in_force, sensors=sensors))
         except Exception as error:
             self._predictive = None  # what it has learnt may be the cause
@@ -103,13 +103,16 @@ def _at_pace(
     return ruled._replace(setting=setting, target=setting)
 
 
-def _sensors(survey: Survey, racks: list[str], inlet: Floats, site: Site, time_ns: int) -> Sensors:
+def _sensors(
+    config: CoolingConfig, survey: Survey, inlet: Floats, site: Site, time_ns: int
+) -> Sensors:
     keys = [
         f"{number} {row}" for number, kind in enumerate(survey.kinds) for row in kind.labels.rows()
     ]
     try:
-        jobs = site.jobs(JobQuery(ended=False))
+        jobs = site.jobs(JobQuery(cluster=config.cluster, ended=False))
     except RackloopError:
         jobs = []  # it does without the warning of their starts
-    schedule = schedule_of(jobs, survey.parts.labels.texts("host"), time_ns) if jobs else None
+    schedule = schedule_by_cluster(jobs, survey.parts.labels, time_ns) if jobs else None
+    racks = survey.racks.texts(config.by)
     return Sensors(time_ns, keys, survey.parts.measured[:, 0], racks, inlet, schedule)

@@ -47,6 +47,7 @@ class CoolingConfig(LoopSection, frozen=True, kw_only=True):
     interval: Duration = _NO_INTERVAL_GIVEN  # between decisions; 20s for predictive
     component: list[ComponentConfig]
     by: str = "rack"  # one set point for each value of this label
+    cluster: str | None = None  # of the racks; needed where another cluster uses the same names
     # How many components each rack has.
     inventory: dict[str, int] = {}  # noqa: RUF012 (msgspec copies it)
     off: str | None = None  # PromQL with a series for each node that is known to be off

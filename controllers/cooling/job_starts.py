@@ -13,6 +13,7 @@ from rackloop.controllers.cooling.observation import NO_JOB, Schedule
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.hostlists import expand
 from rackloop.core.jobs import Job
+from rackloop.core.labels import LabelTable
 
 # A start that is later than this is given up: the job ahead of it overruns, or the feed has died.
 _OVERDUE_NS = 5 * MINUTE
@@ -23,6 +24,25 @@ _ROUNDING_NS = MINUTE  # Slurm's backfilling plans in steps of this
 def kind_of(user: str | None, name: str | None) -> int:
     """People run the same program again under the same name."""
     return zlib.crc32(f"{user}\0{name}".encode(errors="replace"))
+
+
+def schedule_by_cluster(jobs: Sequence[Job], parts: LabelTable, now_ns: int) -> Schedule:
+    """A component is not told of another cluster's jobs on a namesake of its node.
+
+    A label that is no job's cluster may be another name for any that is no label.
+    """
+    codes, labels = parts.column("cluster").compact()
+    of_jobs = {job.cluster for job in jobs}
+    kinds = np.full((2, parts.size), NO_JOB)
+    whole = Schedule(kinds[0], kinds[1], np.full(parts.size, np.nan))
+    for code in np.unique(codes).tolist():
+        label, rows = labels[code], codes == code
+        others = (of_jobs if label in of_jobs else set(labels)) - {"", label} if label else set()
+        own = (job for job in jobs if job.cluster not in others)
+        schedule = schedule_of(own, parts.take(rows).texts("host"), now_ns)
+        for column, values in zip(whole, schedule, strict=True):
+            column[rows] = values
+    return whole
 
 
 def schedule_of(jobs: Iterable[Job], hosts: Sequence[str], now_ns: int) -> Schedule:

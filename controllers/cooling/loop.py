@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from rackloop.analytics import grids
+from rackloop.controllers import namesakes
 from rackloop.controllers.actuator import Actuator
 from rackloop.controllers.cooling import series
 from rackloop.controllers.cooling.choosing import Choice, Policies
@@ -80,12 +81,14 @@ class CoolingLoop:
         finally:
             racks = list(self._memory.counts)
             lost = np.array([rack in self._losses.lost for rack in racks], np.float64)
-            guard.record([self._series(LOST, racks, lost, guard.time_ns)])
+            labels = {"cluster": self.config.cluster} if self.config.cluster else {}
+            guard.record([grids.relabel(self._series(LOST, racks, lost, guard.time_ns), labels)])
 
     def _steer(self, guard: Guard, steered: set[str]) -> None:
         config, steps, counts = self.config, Steps.at(guard.time_ns), self._memory.counts
         known = self._series("", list(counts), np.array([*counts.values()]), guard.time_ns)
         seen = survey(config, guard.site, steps, grids.relabel(known, {"loop": ""}), is_live=True)
+        guard.warn(namesakes.CAUSE, seen.doubt, bars_arming=True)
         inlet = inlets(config, guard.site, guard.time_ns, seen.racks)
         names, rows = seen.racks.texts(config.by), seen.counts[:, 0] > 0
         racks = [name for name, row in zip(names, rows, strict=True) if row]

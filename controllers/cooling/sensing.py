@@ -8,6 +8,7 @@ import numpy as np
 from rackloop.analytics import expressions, grids
 from rackloop.controllers.cooling.config import ComponentConfig, CoolingConfig
 from rackloop.controllers.cooling.observation import Observation
+from rackloop.controllers.namesakes import Own, spoken
 from rackloop.core.arrays import Floats, Ints, Mask
 from rackloop.core.clock import SECOND
 from rackloop.core.errors import RackloopError, Unavailable
@@ -42,7 +43,8 @@ class Survey(NamedTuple):
     running: Ints  # those of them that are not known to be off
     kinds: list[Kind]
     rack: Ints  # of each component, one kind after the other
-    parts: Kind  # all kinds together, with only the label `host`
+    parts: Kind  # all kinds together, with only the labels `cluster` and `host`
+    doubt: str  # why the readings of some racks were left out
 
     def observation(self, step: int, setting: Floats, target: Floats) -> Observation:
         parts, running = self.parts, self.running[:, step].clip(1)
@@ -55,41 +57,79 @@ def survey(
 ) -> Survey:
     """`known` has the counts of the step before, by rack."""
     kinds = [_read(config, querier, steps, component, is_live) for component in config.component]
-    off = querier.grid(config.off, steps, config.lookback_ns) if config.off else grids.empty(steps)
+    off = _own(config, querier, config.off, steps) if config.off else grids.empty(steps)
     listed = LabelTable.from_rows([{config.by: rack} for rack in config.inventory])
     tables = [off.labels, *(kind.labels for kind in kinds)]
     racks, (listed_rows, known_rows, off_rows, *rows) = grids.unite(
         [listed, known.labels, *(each.only([config.by]) for each in tables)]
     )
     rack = np.concatenate(rows)
-    hosts = kinds[0].labels.only(["host"])
+    hosts = kinds[0].labels.only(["cluster", "host"])
     for kind in kinds[1:]:
-        hosts = hosts.followed_by(kind.labels.only(["host"]))
+        hosts = hosts.followed_by(kind.labels.only(["cluster", "host"]))
     columns = zip(*(kind[1:] for kind in kinds), strict=True)
     parts = Kind(hosts, *(np.concatenate(column) for column in columns))
 
     is_fresh = ~np.isnan(parts.lowest)
     fresh = np.zeros((racks.size, steps.size), np.int64)
     np.add.at(fresh, rack, is_fresh)
+    inventory = np.array([*config.inventory.values()], np.int64)[:, None]
+    mixed = np.zeros(fresh.shape, np.bool_)
+    mixed[listed_rows] = (fresh[listed_rows] > inventory) & (inventory > 0)
+    doubt = _keep_namesakes(config, racks, list(zip(kinds, rows, strict=True)), mixed)
+    parts.measured[mixed[rack]] = parts.lowest[mixed[rack]] = np.nan
+    is_fresh[mixed[rack]], fresh[mixed] = False, 0
     counts = np.maximum.accumulate(fresh, axis=1)
     counts[known_rows] = np.maximum(counts[known_rows], known.values)
-    inventory = np.array([*config.inventory.values()], np.int64)[:, None]
     counts[listed_rows] = np.maximum(fresh[listed_rows], inventory)
     running = counts
     if off.labels.size:
         idle = _components_off(off, off_rows, hosts, rack, is_fresh, racks.size)
         running = np.maximum(counts - idle, fresh)
-    return Survey(racks, known_rows, counts, running, kinds, rack, parts)
+    return Survey(racks, known_rows, counts, running, kinds, rack, parts, doubt)
+
+
+def _keep_namesakes(
+    config: CoolingConfig, racks: LabelTable, kinds: list[tuple[Kind, Ints]], overfull: Mask
+) -> str:
+    """Clears `overfull` but for racks whose components are of several clusters, and names one."""
+    doubt = ""
+    for rack in np.flatnonzero(overfull.any(axis=1)).tolist():
+        clusters = max(
+            (
+                set(kind.labels.take((rows == rack) & _is_read(kind)).texts("cluster"))
+                for kind, rows in kinds
+            ),
+            key=len,
+        )
+        if len(clusters) < 2:
+            overfull[rack] = False
+        elif not doubt:
+            doubt = (
+                f"{config.by} {racks.texts(config.by)[rack]} has components of {spoken(clusters)}, "
+                "and more than `inventory` lists, so it is kept cold; give [[cooling]] a `cluster`"
+            )
+    return doubt
+
+
+def _is_read(kind: Kind) -> Mask:
+    return grids.any_step(~np.isnan(kind.lowest))
+
+
+def _own(config: CoolingConfig, querier: Querier, expr: str, steps: Steps) -> Grid:
+    return Own(config.cluster).series(querier.grid(expr, steps, config.lookback_ns))
 
 
 def _components_off(
     off: Grid, off_rack: Ints, hosts: LabelTable, rack: Ints, is_fresh: Mask, racks: int
 ) -> Ints:
     """A node that is off has as few as any that reports in its rack. One that reports is not."""
-    nodes, (off_node, node) = grids.unite([off.labels.only(["host"]), hosts])
-    is_named = nodes.column("host").codes > 0
-    node_rack = np.zeros(nodes.size, np.int64)
-    node_rack[off_node], node_rack[node] = off_rack, rack
+    names, (off_name, name) = grids.unite([off.labels.only(["host"]), hosts.only(["host"])])
+    # A name in another rack is another node, such as of another cluster.
+    places = np.concatenate([off_name, name]) * racks + np.concatenate([off_rack, rack])
+    nodes, numbers = np.unique(places, return_inverse=True)
+    off_node, node = np.split(numbers, [len(off_name)])
+    is_named, node_rack = names.column("host").codes[nodes // racks] > 0, nodes % racks
     reporting, said_off = np.zeros((2, nodes.size, off.steps.size), np.int64)
     np.add.at(reporting, node, is_fresh)
     np.add.at(said_off, off_node, off.present)
@@ -166,12 +206,14 @@ def _temperatures(
     config: CoolingConfig, querier: Querier, steps: Steps, expr: str
 ) -> tuple[LabelTable, Floats, Floats, Floats]:
     """The latest of each series, and its lowest and highest in the window."""
-    newest = querier.grid(expr, steps, config.lookback_ns)
+    newest = _own(config, querier, expr, steps)
     if not config.window:
         now = _plausible(newest)
         return newest.labels, now, now, now
     extremes = [
-        querier.grid(expressions.over_window(name, expr, config.window), steps)
+        Own(config.cluster).series(
+            querier.grid(expressions.over_window(name, expr, config.window), steps)
+        )
         for name in ("min_over_time", "max_over_time")
     ]
     aligned = grids.align([grids.relabel(grid, {NAME: ""}) for grid in (newest, *extremes)])
@@ -188,7 +230,7 @@ def inlets(config: CoolingConfig, querier: Querier, time_ns: int, racks: LabelTa
     """Of several sensors of a rack, the warmest."""
     if not config.inlet:
         return np.full(racks.size, np.nan)
-    grid = querier.grid(config.inlet, Steps.at(time_ns), config.lookback_ns)
+    grid = _own(config, querier, config.inlet, Steps.at(time_ns))
     both, (theirs, own) = grids.unite([grid.labels.only([config.by]), racks])
     warmest = np.full(both.size, np.nan)
     np.fmax.at(warmest, theirs, _plausible(grid)[:, 0])

@@ -193,7 +193,8 @@ class GuardedLoop:
 
     def _carry_out(self, order: Order, epoch: int) -> None:
         try:
-            if order.action == "arm" and (problem := self._tell_watchdog(epoch)):
+            objection = self._health.objection
+            if order.action == "arm" and (problem := objection or self._tell_watchdog(epoch)):
                 result = refused(order, problem)
             else:
                 permit = partial(self._parts.permit, epoch)
@@ -241,6 +242,7 @@ class GuardedLoop:
         """Make safe what the step has failed or left out, and audit the outcome."""
         parts, custody, error = self._parts, self._parts.custody, self.error
         self._health.note_problem("step", error)
+        self._health.note_warnings(period, has_succeeded=not error)
         if self._lease.epoch != period.epoch:
             return  # the targets and the series are another's now
         neglected = custody.armed if error else custody.armed.difference(period.sent)

@@ -30,6 +30,8 @@ class Health:
         self.faults: dict[str, Fault] = {}  # by target
         self._parts, self._term_ns, self._is_watched = parts, term_ns, is_watched
         self._silences: dict[str, int] = {}  # periods in a row, by target
+        self._warnings: dict[str, str] = {}  # the loop's own problems
+        self.objection = ""  # of the loop's, to being armed
 
     def note_problem(self, cause: str, problem: Exception | str | None) -> None:
         """Nothing ends it. Only changes are logged."""
@@ -43,6 +45,14 @@ class Health:
         else:
             self.problems.pop(cause, None)
             log.info("%s: the %s works again", self._parts.name, cause)
+
+    def note_warnings(self, period: Period, has_succeeded: bool) -> None:
+        """A step that failed may not have come as far as its warnings."""
+        earlier = self._warnings
+        self._warnings = ({} if has_succeeded else earlier) | period.warnings
+        self.objection = period.objection or ("" if has_succeeded else self.objection)
+        for cause in earlier | self._warnings:
+            self.note_problem(cause, self._warnings.get(cause))
 
     def note_faults(self, faults: Mapping[str, Fault]) -> None:
         """Those of one period."""
@@ -90,6 +100,8 @@ class Health:
         whole.add("success", has_succeeded)
         overdue_ns = time_ns + 3 * parts.loop.config.interval + 2 * self._term_ns
         whole.add("overdue_timestamp_seconds", overdue_ns / SECOND)
+        for cause in self._warnings:
+            whole.add("warning", 1, cause=cause)
         if self._is_watched:
             whole.add("watchdog_up", "watchdog" not in self.problems)
         series = [*rows.grids, *faults.grids, *whole.grids, *period.recorded]

@@ -28,6 +28,8 @@ class Period:
         self.faults: dict[str, Fault] = {}
         self.strays: dict[str, Fault] = {}
         self.recorded: list[Grid] = []
+        self.warnings: dict[str, str] = {}  # by cause
+        self.objection = ""  # to arming
         self._parts, self._rails, self._custody = parts, parts.rails, parts.custody
         self._ceilings: dict[str, float] | None = None  # of the vetted targets
 
@@ -75,6 +77,11 @@ class Period:
 
     def record(self, series: Sequence[Grid]) -> None:
         self.recorded += series
+
+    def warn(self, cause: str, text: str, bars_arming: bool = False) -> None:
+        if text:
+            self.warnings[cause] = text
+            self.objection = text if bars_arming else self.objection
 
     def vet(self, proposal: Proposal) -> Floats:
         self._permit()

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rackloop.analytics.job_models.predictor import JobPredictor
 from rackloop.analytics.job_models.traits import first_letters
@@ -18,6 +18,7 @@ from rackloop.core.clock import MINUTE, SECOND, Clock
 from rackloop.core.errors import BadInput, Unavailable
 from rackloop.core.grid import Querier
 from rackloop.core.hints import Hint
+from rackloop.core.job_queries import JobQuery
 from rackloop.core.jobs import Job
 
 _FRESH_NS = 3 * MINUTE
@@ -25,6 +26,14 @@ _LONGEST_KEPT_NS = 10 * SECOND  # of Slurm's answer, so that many questions cost
 _LONGEST_WAIT_NS = 10 * SECOND
 _MOST_CANDIDATES = 20_000
 _MOST_LOANS = 100
+
+
+class _Records:
+    def __init__(self, querier: Querier, find: Callable[..., list[Job]]) -> None:
+        self.grid, self._find = querier.grid, find
+
+    def jobs(self, query: JobQuery) -> list[Job]:
+        return self._find(**asdict(query))
 
 
 class Advisor:
@@ -41,6 +50,7 @@ class Advisor:
     ) -> None:
         self.config, self.slurm = config, slurm
         self._querier, self._find, self._predictor, self._clock = querier, find, predictor, clock
+        self._records = _Records(querier, find)
         self._kept: Inventory | Unavailable | None = None
         self._kept_until_ns = 0
 
@@ -78,13 +88,14 @@ class Advisor:
 
     def nodes(self, question: Nodes) -> list[Hint]:
         inventory = self._inventory(question)
-        hosts = inventory.chosen(question) if inventory else None
-        return health.rank_nodes(self._health(hosts), self.config, _drained(inventory))
+        return health.rank_nodes(
+            self._health(inventory, question), self.config, _drained(inventory)
+        )
 
     def lend(self, question: Nodes) -> list[Hint]:
         if not (inventory := self._inventory(question)):
             raise BadInput("name the compute nodes, or give the agent [slurm] or [placement] hosts")
-        return self._loans(inventory, self._health(inventory.chosen(question)))
+        return self._loans(inventory, self._health(inventory, question))
 
     def sites(self, question: Sites) -> list[Hint]:
         """Without any in the config, the agent's own Slurm is the one site."""
@@ -114,7 +125,7 @@ class Advisor:
 
     def unasked(self, inventory: Inventory | None) -> list[Hint]:
         """Nodes to drain or avoid, and the longest loans."""
-        seen = self._health(inventory.chosen(Nodes()) if inventory else None)
+        seen = self._health(inventory, Nodes())
         loans = self._loans(inventory, seen) if inventory else []
         warnings = health.warnings(seen, self.config, _drained(inventory))
         return warnings + [hint for hint in loans if hint.evidence["lend"]][:_MOST_LOANS]
@@ -130,8 +141,12 @@ class Advisor:
             self._clock(),
         )
 
-    def _health(self, hosts: list[str] | None) -> health.Health:
-        return health.read_health(self._querier, self.config, hosts, self._clock(), _FRESH_NS)
+    def _health(self, inventory: Inventory | None, question: Nodes) -> health.Health:
+        hosts = inventory.chosen(question) if inventory else None
+        slurm = inventory.cluster if inventory else self.slurm and self.slurm.cluster
+        return health.read_health(
+            self._records, self.config, hosts, self._clock(), _FRESH_NS, slurm or None
+        )
 
     def _job(self, id: str, cluster: str | None) -> Job:
         if not (found := self._find(id=id, cluster=cluster)):

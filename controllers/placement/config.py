@@ -16,7 +16,8 @@ from rackloop.core.config import Config, Duration, Section
 _HEADROOM = """
 min by (cluster, rack, host) (
   (node_hwmon_temp_crit_celsius > 40 < 150) - (node_hwmon_temp_celsius < 150)
-  or 95 - (node_hwmon_temp_celsius and on (host, chip) node_hwmon_chip_names{chip_name="k10temp"})
+  or 95 - (node_hwmon_temp_celsius and on (cluster, host, chip)
+    node_hwmon_chip_names{chip_name="k10temp"})
   or 85 - DCGM_FI_DEV_GPU_TEMP
 )
 or on (cluster, host) 85 - (signal:temperature_celsius < 150)
@@ -101,14 +102,14 @@ class WeightsConfig(LoopSection, frozen=True, kw_only=True):
 
 class PlacementConfig(Section, frozen=True, kw_only=True):
     hosts: str | None = None  # the compute nodes, where Slurm cannot be asked for them
-    cluster: str | None = None  # whose series and jobs count, where host names are not unique
+    cluster: str | None = None  # whose series and jobs count; by default, those of [slurm]
 
     partitions: dict[str, str] = field(default_factory=_PARTITIONS.copy)  # by module
     conversion: tuple[Conversion, ...] = _DEEP_EST
 
     energy_weight: float = 0.5  # for `hint where`; 0: only time counts, 1: only energy
     # PromQL for a host's ceiling, in hertz.
-    frequency: str = "min by (host) (node_cpu_scaling_frequency_max_hertz)"
+    frequency: str = "min by (cluster, host) (node_cpu_scaling_frequency_max_hertz)"
     history: Duration = Duration(90 * DAY)  # how far back from a program's latest run
 
     headroom: str = _HEADROOM  # PromQL: by host, the degrees left below a limit

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rackloop.analytics import grids
 from rackloop.analytics.expression_text import write
 from rackloop.core import hostlists
 from rackloop.core.clock import MILLISECOND
@@ -24,6 +25,13 @@ def frequency_of(querier: Querier, expression: str, job: Job) -> float | None:
     grid = querier.grid(narrowed, Steps(job.start_ns + step_ns, step_ns, _LOOKS), step_ns)
     codes, names = grid.labels.column("host")
     own = np.array([names[code] == hosts[0] for code in codes.tolist()], np.bool_)
+    if (
+        job.cluster
+        and (labelled := own & grids.having(grid.labels, {"cluster": job.cluster})).any()
+    ):
+        own = labelled
+    elif len(set(grid.labels.column("cluster").codes[own].tolist())) > 1:
+        return None  # of namesakes, none of which is known to be the job's
     hertz = grid.values[own][grid.present[own]]
     hertz = np.sort(hertz[np.isfinite(hertz) & (hertz > 0)])
     return float(hertz[len(hertz) // 2]) if len(hertz) else None

@@ -9,10 +9,13 @@ import numpy as np
 
 from rackloop.analytics import grids
 from rackloop.analytics.notifying.folding import fold
+from rackloop.controllers.namesakes import Own, Records, own_by_config, own_by_slurm
 from rackloop.controllers.placement.config import PlacementConfig
 from rackloop.core.arrays import Floats, Ints
-from rackloop.core.grid import LOOKBACK_NS, Grid, Querier, Steps
+from rackloop.core.errors import BadInput
+from rackloop.core.grid import LOOKBACK_NS, Grid, Steps
 from rackloop.core.hints import Hint
+from rackloop.core.labels import LabelTable
 
 ADVICE = ("use", "unknown", "warm", "avoid", "drain")  # by level
 USE, UNKNOWN, WARM, AVOID, DRAIN = range(len(ADVICE))
@@ -45,31 +48,32 @@ def health_inputs(config: PlacementConfig) -> list[str]:
 
 
 def read_health(
-    querier: Querier,
+    records: Records,
     config: PlacementConfig,
     hosts: Sequence[str] | None,
     time_ns: int,
     lookback_ns: int,
+    slurm: str | None = None,
 ) -> Health:
-    """Without `hosts`, of those that have a headroom. `lookback_ns` is for that alone."""
+    """Without `hosts`, of those that have a headroom. `lookback_ns` is for that alone.
+
+    `slurm` is the name of the Slurm that has the nodes. Raises if they have namesakes, and nothing
+    tells which are meant.
+    """
 
     def read(expression: str, lookback_ns: int = LOOKBACK_NS) -> Grid:
-        grid = grids.without_empty_rows(querier.grid(expression, Steps.at(time_ns), lookback_ns))
-        if config.cluster is None:
-            return grid
-        own, unlabelled = (
-            grids.having(grid.labels, {"cluster": it}) for it in (config.cluster, "")
-        )
-        return grids.take(grid, own | unlabelled)
+        return grids.without_empty_rows(records.grid(expression, Steps.at(time_ns), lookback_ns))
 
-    measured = read(config.headroom, lookback_ns)
+    found = [read(config.headroom, lookback_ns), read(_ALERTS), read(_ANOMALIES)]
+    own = _own(records, config, hosts, grids.stack(found).labels, slurm)
+    measured, alerts, anomalies = map(own.series, found)
     hosts = list(
         dict.fromkeys(filter(None, measured.labels.texts("host")) if hosts is None else hosts)
     )
     row_of = {host: row for row, host in enumerate(hosts)}
     forecast = np.full(len(hosts), np.nan)
     if config.forecast_headroom:
-        forecast = _least(read(config.forecast_headroom), row_of)
+        forecast = _least(own.series(read(config.forecast_headroom)), row_of)
 
     in_rack = defaultdict(list)
     for host, rack in zip(
@@ -84,12 +88,33 @@ def read_health(
         for row in (row_of[host] for host in struck if level and host in row_of):
             troubles[row][name] = max(level, troubles[row].get(name, USE))
 
-    for labels in read(_ALERTS).labels.rows():
-        if not re.fullmatch(config.ignored_alerts, name := labels.get("alertname", "")):
+    for labels in alerts.labels.rows():
+        is_near = "host" in labels or own.may_share_racks(labels.get("cluster", ""))
+        if is_near and not re.fullmatch(config.ignored_alerts, name := labels.get("alertname", "")):
             note(labels, name, _LEVELS.get(labels.get("severity", ""), AVOID))
-    for labels in read(_ANOMALIES).labels.rows():
+    for labels in anomalies.labels.rows():
         note(labels, f"anomaly:{labels.get('model', '')}", AVOID)
     return Health(hosts, _least(measured, row_of), forecast, dict(troubles))
+
+
+def _own(
+    records: Records,
+    config: PlacementConfig,
+    hosts: Sequence[str] | None,
+    series: LabelTable,
+    slurm: str | None,
+) -> Own:
+    if config.cluster:
+        return Own(config.cluster)
+    named = set(series.column("host").values[1:] if hosts is None else hosts)
+    # One node has many of these series, and some may lack the label.
+    series = series.take(series.column("cluster").codes > 0)
+    own = (
+        own_by_slurm(slurm, named, series, records) if slurm else own_by_config(None, named, series)
+    )
+    if own.doubt:
+        raise BadInput(f"{own.doubt}; give [placement] a `cluster`")
+    return own
 
 
 def _least(grid: Grid, row_of: dict[str, int]) -> Floats:

@@ -1,5 +1,6 @@
 """The loop that has Slurm take warm and ailing nodes last."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from rackloop.controllers.placement import health
 from rackloop.controllers.placement.config import PlacementConfig, WeightsConfig, load_placement
 from rackloop.core import hostlists
 from rackloop.core.config import Config
+from rackloop.core.errors import Unavailable
 
 _HYSTERESIS_CELSIUS = 2.0
 
@@ -34,6 +36,7 @@ class WeightLoop:
         self, config: WeightsConfig, placement: PlacementConfig, slurm: SlurmConfig
     ) -> None:
         self.config, self._placement, self._slurm = config, placement, slurm
+        self._cluster = slurm.cluster
         self.inputs = health.health_inputs(placement)
         self._hosts = list(dict.fromkeys(hostlists.expand(config.hosts)))
 
@@ -50,7 +53,9 @@ class WeightLoop:
     def step(self, guard: Guard) -> None:
         hosts, warm = self._hosts, self._placement.warm_celsius
         lookback_ns = max(FRESH_INTERVALS * self.config.interval, FRESH_NS)
-        seen = health.read_health(guard.site, self._placement, hosts, guard.time_ns, lookback_ns)
+        seen = health.read_health(
+            guard.site, self._placement, hosts, guard.time_ns, lookback_ns, self._slurm_name()
+        )
         before = np.nan_to_num(guard.read(hosts).values)
         # A level rises at once, and falls only when the headroom has cleared it by a margin.
         due, cautious = seen.levels(warm), seen.levels(warm, _HYSTERESIS_CELSIUS)
@@ -58,3 +63,9 @@ class WeightLoop:
         inputs = {"headroom_celsius": seen.headroom, "forecast_headroom_celsius": seen.forecast}
         proposal = Proposal(hosts, levels.astype(np.float64), levels, health.ADVICE, inputs)
         guard.send(hosts, guard.vet(proposal))
+
+    def _slurm_name(self) -> str | None:
+        if not (self._cluster or self._slurm.url or self.config.mode == "observe"):
+            with contextlib.suppress(Unavailable):  # the actuator reports that
+                self._cluster = Commands(self._slurm).settings()["ClusterName"]
+        return self._cluster

@@ -66,7 +66,7 @@ class PowerConfig(LoopSection, frozen=True, kw_only=True):
     # What a node that has never answered may draw; by default the most that any has reported.
     highest_watts: Watts | None = None
     most_rise_watts: float | None = None  # of one cap in one period
-    cluster: str | None = None  # whose jobs and series count, where a store holds several
+    cluster: str | None = None  # of the nodes; needed where another cluster uses the same names
     actuator: CapActuatorConfig | None = None
 
     def __post_init__(self) -> None:

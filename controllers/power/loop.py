@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rackloop.controllers import namesakes
 from rackloop.controllers.actuator import Actuator
+from rackloop.controllers.actuators.nodes import NodesConfig
 from rackloop.controllers.loop import Guard, Loop, Rails
 from rackloop.controllers.power.config import PowerConfig
 from rackloop.controllers.power.manager import PowerManager
@@ -34,7 +36,9 @@ class PowerLoop:
         self.rails = Rails("W", lowest, _MOST_NODE_WATTS, most_rise, resolution=1)
 
     def open_actuator(self) -> Actuator | None:
-        return self._actuator or (self.config.actuator.open() if self.config.actuator else None)
+        if self._actuator or not (table := self.config.actuator):
+            return self._actuator
+        return table.open(self.config.cluster) if isinstance(table, NodesConfig) else table.open()
 
     def device(self, target: str) -> str:
         return f"power of {target}"
@@ -47,5 +51,7 @@ class PowerLoop:
 
     def step(self, guard: Guard) -> None:
         scene = self._sensing.scene(guard.site, guard.time_ns)
+        guard.warn(namesakes.CAUSE, self._sensing.doubt, bars_arming=True)
+        guard.warn("reading of inputs", self._sensing.failure)
         outcome = self._manager.steer(guard, scene)
         guard.record(self._series.of(guard.time_ns, outcome, scene.power_watts))

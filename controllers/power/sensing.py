@@ -1,6 +1,5 @@
 """Reading a period's scene from the store."""
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from rackloop.analytics import grids
 from rackloop.analytics.signals import FRESH_NS, series_name
 from rackloop.controllers.loop import Site
+from rackloop.controllers.namesakes import Own, own_by_config
 from rackloop.controllers.power.config import PowerConfig
 from rackloop.controllers.power.occupants import Occupants
 from rackloop.controllers.power.scene import Scene
@@ -18,20 +18,22 @@ from rackloop.core.grid import Grid, Steps
 from rackloop.core.job_queries import JobQuery
 from rackloop.core.power import EVENTS, REQUESTS, Requests, Reservation, decode_events
 
-log = logging.getLogger(__name__)
-
 _POWER, _WORK, _CPU, _GPU = (f"signal:{series_name(it)}" for it in ("power", "work", "cpu", "gpu"))
 # The cooling loop's death must not lift a rack's caps, nor a failed step, which ends its series.
-COOLING_LOST = "max by (rack) (last_over_time(rackloop_cooling_lost[1d])) == 1"
+COOLING_LOST = "max by (cluster, rack) (last_over_time(rackloop_cooling_lost[1d])) == 1"
 
 _FRESH_INTERVALS = 3
 _SAMPLING_NS, _MOST_STEPS = 10 * SECOND, 6
 _BUSY = 0.1  # of its processors
 
 
-def uncooled_racks(site: Site, time_ns: int) -> set[str]:
-    lost = site.grid(COOLING_LOST, Steps.at(time_ns))
-    return {row["rack"] for row in grids.without_empty_rows(lost).labels.rows() if "rack" in row}
+def lost_cooling(site: Site, time_ns: int) -> Grid:
+    return grids.without_empty_rows(site.grid(COOLING_LOST, Steps.at(time_ns)))
+
+
+def uncooled_racks(lost: Grid, own: Own) -> set[str]:
+    places = zip(lost.labels.texts("cluster"), lost.labels.texts("rack"), strict=True)
+    return {rack for cluster, rack in places if rack and own.may_share_racks(cluster)}
 
 
 class Sensing:
@@ -41,30 +43,39 @@ class Sensing:
         self._occupants = Occupants(row_of)
         self._known = Scene.blank(len(row_of))._replace(partial=True)
         self._served: set[Reservation] = set()  # whose jobs have been seen to run
-        self._failing = False
+        self._own = Own(config.cluster)
+        self.failure = ""  # of the last scene
+
+    @property
+    def doubt(self) -> str:
+        return self._own.doubt and f"{self._own.doubt}; give [power] a `cluster`"
 
     def scene(self, site: Site, time_ns: int) -> Scene:
-        """After a failure it is partial, with the cuts and the lost racks that were last known."""
+        """After a failure or in doubt it is partial, with the last known cuts and lost racks."""
+        self.failure = ""
         try:
-            scene = self._read(site, time_ns)
+            return self._read(site, time_ns)
         except (RackloopError, OSError) as error:
-            if not self._failing:
-                log.warning("%s holds its caps, since it cannot read: %s", self._config.name, error)
-            self._failing = True
+            self.failure = f"it holds its caps, since it cannot read: {error}"
             return self._known
-        self._failing = False
-        return scene
 
     def _read(self, site: Site, time_ns: int) -> Scene:
         requests = Requests.decode(site.document(REQUESTS))
         self._known = self._known._replace(requests=Requests(requests.cuts))
-        self._known = self._known._replace(uncooled=uncooled_racks(site, time_ns))
-
-        meters = self._query(site, _POWER, time_ns)
-        self._note_racks(meters)
-        work, cpu, gpu = (self._means(self._query(site, it, time_ns)) for it in (_WORK, _CPU, _GPU))
+        lost, cluster = lost_cooling(site, time_ns), self._config.cluster
+        try:
+            meters = grids.without_empty_rows(self._query(site, _POWER, time_ns))
+            jobs = site.jobs(JobQuery(cluster=cluster, started=True, ended=False))
+            self._own = own = own_by_config(cluster, self._row_of, meters.labels, jobs)
+        finally:
+            self._known = self._known._replace(uncooled=uncooled_racks(lost, self._own))
+        if own.doubt:
+            return self._known
+        self._note_racks(meters := own.series(meters))
+        work, cpu, gpu = (
+            self._means(own.series(self._query(site, it, time_ns))) for it in (_WORK, _CPU, _GPU)
+        )
         stress = np.clip(np.fmax(cpu, gpu), 0, 1)
-        jobs = site.jobs(JobQuery(cluster=self._config.cluster, started=True, ended=False))
         occupancy = self._occupants.of(jobs, decode_events(site.document(EVENTS)), stress > _BUSY)
 
         running = {id for job in jobs for id in (job.id, job.raw_id)}
@@ -92,13 +103,7 @@ class Sensing:
     def _rows(self, grid: Grid) -> Ints:
         """Each series' node, or -1."""
         codes, hosts = grid.labels.column("host")
-        rows = np.array([self._row_of.get(host, -1) for host in hosts], np.int64)[codes]
-        if self._config.cluster:
-            codes, clusters = grid.labels.column("cluster")
-            rows[
-                np.array([name not in ("", self._config.cluster) for name in clusters])[codes]
-            ] = -1
-        return rows
+        return np.array([self._row_of.get(host, -1) for host in hosts], np.int64)[codes]
 
     def _means(self, grid: Grid) -> Floats:
         """Over the period, of the nodes that have a reading at its end."""

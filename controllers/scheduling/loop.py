@@ -10,6 +10,7 @@ from rackloop.analytics import grids
 from rackloop.analytics.job_models.following import Follower
 from rackloop.collectors.slurm.commands import Commands
 from rackloop.collectors.slurm.config import SlurmConfig, load_slurm
+from rackloop.controllers import namesakes
 from rackloop.controllers.actuator import Actuator
 from rackloop.controllers.loop import Guard, Loop, Rails, Site
 from rackloop.controllers.power.config import PowerConfig
@@ -30,6 +31,7 @@ from rackloop.controllers.scheduling.slurm_starts import (
     SlurmStarts,
     is_fence,
 )
+from rackloop.controllers.scheduling.submit_plugin import SubmitPlugin
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.config import Config
 from rackloop.core.grid import Grid, Steps
@@ -42,6 +44,7 @@ from rackloop.core.series import NAME
 _BURST_NS, _MOST_BURSTS = 2 * SECOND, 2
 _LONGEST_OPENING_NS = 5 * SECOND
 _CURRENT_NS = 2 * MINUTE  # and three periods, for which a report stands
+_SETTINGS_NS = 5 * MINUTE  # for which Slurm's config is taken to stand
 
 
 def admission_loop(config: Config) -> Loop:
@@ -71,6 +74,8 @@ class AdmissionLoop:
         self._report, self._epoch = Report(), 0
         self._bursts = 0  # periods in a row
         self._fences: dict[str, frozenset[str]] = {}  # their nodes, by target
+        self._settings: Mapping[str, str] = {}
+        self._settings_ns, self._plugin = 0, SubmitPlugin(config)
 
     def open_actuator(self) -> Actuator:
         return SlurmStarts(
@@ -81,8 +86,11 @@ class AdmissionLoop:
         )
 
     def read_queue(self) -> Queue:
-        """With `open_actuator` and `await_starts`, all that another scheduler must replace."""
+        """With `open_actuator` and the next two, all that another scheduler must replace."""
         return read_queue(self._commands, self._cluster)
+
+    def read_settings(self) -> Mapping[str, str]:
+        return self._commands.settings()
 
     def await_starts(self, held: Mapping[str, int], patience_s: float) -> bool:
         return await_starts(self._commands, held, patience_s)
@@ -98,13 +106,19 @@ class AdmissionLoop:
         if self._epoch != guard.epoch:
             self._report, self._epoch = Report.decode(guard.recall()), guard.epoch
         last, known = self._report, frozenset(guard.held())
-        scene = self._sensing.scene(guard.site, time_ns, last.memory.squeezing)
+        if not self._settings or abs(time_ns - self._settings_ns) >= _SETTINGS_NS:
+            self._settings, self._settings_ns = self.read_settings(), time_ns
+        cluster = self._cluster or self._settings["ClusterName"]
+        scene = self._sensing.scene(guard.site, time_ns, last.memory.squeezing, cluster)
+        guard.warn(namesakes.CAUSE, scene.doubt, bars_arming=True)
         predictor = self._follower.current(time_ns)
         queue = self.read_queue()  # last, to be the freshest
         candidates = self._candidates(queue, known, time_ns)
         seen = self._estimates.observe(
             time_ns, scene.budget_watts, queue, candidates, scene.readings, predictor
         )
+        self._plugin.watch(queue, seen)
+        guard.warn("submit plugin", self._plugin.lack(self._settings))
         meter = metered(config, last.meter, time_ns, seen.drawn_watts)
         seen = _with_orders(seen, guard)._replace(caps=scene.caps)
         if meter:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackloop.analytics import grids
 from rackloop.analytics.signals import FRESH_NS
 from rackloop.controllers.loop import FRESH_INTERVALS, Site
-from rackloop.controllers.power.sensing import COOLING_LOST, uncooled_racks
+from rackloop.controllers.namesakes import own_by_slurm
+from rackloop.controllers.power.sensing import COOLING_LOST, lost_cooling, uncooled_racks
 from rackloop.controllers.power.status import last_period
 from rackloop.controllers.scheduling.config import POWER, AdmissionConfig
 from rackloop.controllers.scheduling.observation import Caps
@@ -17,7 +19,7 @@ from rackloop.controllers.scheduling.running import Inventory, Readings
 from rackloop.core.arrays import Floats
 from rackloop.core.clock import MINUTE
 from rackloop.core.errors import Unavailable
-from rackloop.core.grid import Steps
+from rackloop.core.grid import Grid, Steps
 from rackloop.core.power import REQUESTS, PowerStatus, Requests
 
 INPUTS = [POWER, COOLING_LOST]
@@ -32,6 +34,7 @@ class Scene(NamedTuple):
     budget_watts: float
     caps: Caps | None
     requests: Requests
+    doubt: str  # why some readings were left out
 
 
 class Sensing:
@@ -43,10 +46,14 @@ class Sensing:
         self._config, self._inventory, self._racks = config, inventory, racks
         self._labelled: dict[int, str] = {}  # a node stays in its rack when its sensors stop
 
-    def scene(self, site: Site, time_ns: int, squeezing: str) -> Scene:
-        """`squeezing` is the job for which watts have been reserved."""
-        inventory, watts = self._inventory, self._watts(site, time_ns)
-        lost, members = uncooled_racks(site, time_ns), defaultdict(list)
+    def scene(self, site: Site, time_ns: int, squeezing: str, cluster: str) -> Scene:
+        """`squeezing` is the job for which watts have been reserved, and `cluster` is Slurm's."""
+        inventory = self._inventory
+        lookback_ns = max(FRESH_INTERVALS * self._config.interval, FRESH_NS)
+        meters = grids.without_empty_rows(site.grid(POWER, Steps.at(time_ns), lookback_ns))
+        own = own_by_slurm(cluster, inventory.row_of, meters.labels, site)
+        watts = self._watts(own.series(meters))
+        lost, members = uncooled_racks(lost_cooling(site, time_ns), own), defaultdict(list)
         for row, rack in self._labelled.items() if lost else ():
             members[rack].append(inventory.hosts[row])
         uncooled = {rack: [*members[rack], *self._racks.get(rack, ())] for rack in sorted(lost)}
@@ -56,11 +63,14 @@ class Sensing:
         requests = Requests.decode(site.document(REQUESTS)).at(time_ns)
         status = last_period(site, time_ns, requests)
         caps = _caps(status, time_ns, squeezing)
-        return Scene(Readings(watts, mask), uncooled, self._budget(status), caps, requests)
+        doubt = own.doubt and (
+            f"{own.doubt}, so their readings are left out; label Slurm's nodes {cluster!r}, or "
+            "give [slurm] their label as its `cluster`"
+        )
+        return Scene(Readings(watts, mask), uncooled, self._budget(status), caps, requests, doubt)
 
-    def _watts(self, site: Site, time_ns: int) -> Floats:
-        lookback_ns = max(FRESH_INTERVALS * self._config.interval, FRESH_NS)
-        grid, row_of = site.grid(POWER, Steps.at(time_ns), lookback_ns), self._inventory.row_of
+    def _watts(self, grid: Grid) -> Floats:
+        row_of = self._inventory.row_of
         codes, hosts = grid.labels.column("host")
         rows = np.array([row_of.get(host, -1) for host in hosts], np.int64)[codes]
         fresh = grid.present[:, 0] & np.isfinite(grid.values[:, 0]) & (rows >= 0)

@@ -267,13 +267,17 @@ def _order(url: str | None, loop: str, request: Request, wait: str) -> None:
         if status.owner is None:
             note(f"no controller runs {loop} now; waiting up to {wait} for one")
         order = give_order(connection, loop, request, wait_s)
+        [status] = loop_statuses(connection, loop)
     if order.outcome == "waiting":
         lapses = order.action in ("arm", "override")
         fate = "it lapses in a few minutes" if lapses else "the next one to start will"
         raise RackloopError(f"no controller has carried out order {order.number} yet; {fate}")
     if order.count or order.outcome == "done":
         print(printable(f"{loop}: {counted(order.count, 'target')} {_DONE[order.action]}"))
-    if order.action == "arm" and order.count and status.has_watchdog is False:
-        note(f"{loop} has no watchdog: {control_output.UNWATCHED}")
+    if order.action == "arm" and order.count:
+        if status.has_watchdog is False:
+            note(f"{loop} has no watchdog: {control_output.UNWATCHED}")
+        for cause, text in status.problems.items():
+            note(printable(f"{loop} has a problem with its {cause}: {text}"))
     if order.outcome != "done":
         raise RackloopError(control_output.failures(order))

@@ -28,6 +28,7 @@ class Request(msgspec.Struct, frozen=True, array_like=True):
     control: ControlName
     command: Command | None = None  # without one, it only asks
     ticket: bytes = b""  # from a recent reply, which proves that the command is recent too
+    cluster: str = ""  # of the node that is meant; one that is labelled otherwise refuses
 
 
 class Status(msgspec.Struct, frozen=True, array_like=True):

@@ -128,8 +128,10 @@ class Answers:
             known[run] = start_ns
         return known[run]
 
-    def _busy_hosts(self) -> set[str]:
-        return set().union(*map(self._hosts, self._running().values()))
+    def _busy_nodes(self) -> set[tuple[str, str]]:
+        return {
+            (job.cluster, host) for job in self._running().values() for host in self._hosts(job)
+        }
 
     def _room(self, job: Job) -> Room | None:
         if (hosts := self._usable_hosts(job)) is None:
@@ -139,7 +141,8 @@ class Answers:
             for each in self._context.jobs.find(started=False, ended=False, cluster=job.cluster)
             if not (job.partition and each.partition) or job.partition in each.partition.split(",")
         ]
-        return room_in(queue, len(hosts - self._busy_hosts()), self._context.clock())
+        busy = {host for cluster, host in self._busy_nodes() if cluster in ("", job.cluster)}
+        return room_in(queue, len(hosts - busy), self._context.clock())
 
     def _usable_hosts(self, job: Job) -> set[str] | None:
         """Of its partition. None while Slurm has not said."""
@@ -165,7 +168,7 @@ class Answers:
         now_ns = self._context.clock()
         status = last_period(self._context.engine, now_ns, Requests.decode(b""))
         is_fresh = status.budgets and (status.time_ns or 0) > now_ns - _LATELY_NS
-        return Power.of(status.budgets[0] if is_fresh else None, len(self._busy_hosts()))
+        return Power.of(status.budgets[0] if is_fresh else None, len(self._busy_nodes()))
 
     def _free_bandwidth(self) -> dict[str, float | None]:
         io = self._context.settings.io

@@ -8,7 +8,7 @@ from rackloop.core.arrays import Floats, Ints, Mask, offsets_of
 from rackloop.core.grid import Grid
 from rackloop.core.labels import LabelTable
 from rackloop.storage.promql.budget import COPYING_POINT_BYTES, Budget
-from rackloop.storage.promql.nodes import Binary
+from rackloop.storage.promql.nodes import Binary, Grouping
 from rackloop.storage.promql.vectors import (
     IDENTITY,
     UNNAMED,
@@ -56,6 +56,19 @@ def operate(
     return _compute(node, left, right)
 
 
+def or_by_node(left: Grid, right: Grid, budget: Budget) -> Grid:
+    """`or on (cluster, host)`, where a series without a cluster is of any."""
+    left, right = without_empty_rows(left), without_empty_rows(right)
+    if not (left.labels.size and right.labels.size):
+        return left if left.labels.size else right
+    host, node = Grouping(("host",), False), Grouping(("cluster", "host"), False)
+    of_any = take(left, np.flatnonzero(left.labels.column("cluster").codes == 0))
+    matched = _matched(node, right, left) | _matched(host, right, of_any)
+    unlabelled = right.labels.column("cluster").codes == 0
+    matched[unlabelled] = _matched(host, right, left)[unlabelled]
+    return _union(left, right, matched, budget)
+
+
 def _filters(node: Binary) -> bool:
     return node.operator in _COMPARISONS and not node.returns_bool
 
@@ -71,10 +84,10 @@ def _with_scalar(node: Binary, vector: Grid, left: Floats, right: Floats) -> Gri
     return replace(vector, labels=unnamed(vector.labels), values=_compute(node, left, right))
 
 
-def _match(node: Binary, left: Grid, right: Grid) -> tuple[Ints, Ints, int]:
+def _match(matching: Grouping, left: Grid, right: Grid) -> tuple[Ints, Ints, int]:
     """The match group of each row of either side, and the number of groups."""
-    keys = grouping_labels(left.labels, node.matching)
-    groups, firsts = keys.followed_by(grouping_labels(right.labels, node.matching)).groups()
+    keys = grouping_labels(left.labels, matching)
+    groups, firsts = keys.followed_by(grouping_labels(right.labels, matching)).groups()
     return groups[: keys.size], groups[keys.size :], len(firsts)
 
 
@@ -89,12 +102,20 @@ def _any_present(grid: Grid, groups: Ints, count: int) -> Mask:
     return present
 
 
+def _matched(matching: Grouping, grid: Grid, other: Grid) -> Mask:
+    """The cells of `grid` for which `other` has a match."""
+    groups, other_groups, count = _match(matching, grid, other)
+    return _any_present(other, other_groups, count)[groups]
+
+
 def _set_operation(node: Binary, left: Grid, right: Grid, budget: Budget) -> Grid:
-    left_groups, right_groups, count = _match(node, left, right)
-    if node.operator != "or":
-        matched = _any_present(right, right_groups, count)[left_groups]
-        return replace(left, present=left.present & (matched == (node.operator == "and")))
-    matched = _any_present(left, left_groups, count)[right_groups]
+    if node.operator == "or":
+        return _union(left, right, _matched(node.matching, right, left), budget)
+    matched = _matched(node.matching, left, right)
+    return replace(left, present=left.present & (matched == (node.operator == "and")))
+
+
+def _union(left: Grid, right: Grid, matched: Mask, budget: Budget) -> Grid:
     rest = without_empty_rows(replace(right, present=right.present & ~matched))
     labels = left.labels.followed_by(rest.labels)
     budget.admit(labels.size, left.steps.size)
@@ -105,7 +126,7 @@ def _set_operation(node: Binary, left: Grid, right: Grid, budget: Budget) -> Gri
 def _join(node: Binary, left: Grid, right: Grid, budget: Budget) -> Grid:
     swapped = node.many == "right"
     many, one = (right, left) if swapped else (left, right)
-    many_groups, one_groups, count = _match(node, many, one)
+    many_groups, one_groups, count = _match(node.matching, many, one)
     refuse_overlap(
         grouping_labels(one.labels, node.matching),
         one.present & many.present.any(axis=0),

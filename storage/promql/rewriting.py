@@ -38,6 +38,8 @@ def push_down(node: nodes.Node, matcher: Matcher) -> nodes.Node:
             return narrow(node, [matcher])
         case nodes.Call("label_join" | "label_replace", [_, written, *_]):
             passes = written != nodes.String(matcher.label)
+        case nodes.Call("or_by_node"):
+            passes = matcher.label == "host"
         case nodes.Call(function=function):
             passes = function not in _OPAQUE and not (
                 function.startswith("histogram_") and matcher.label == "le"

@@ -15,8 +15,12 @@ import promql_parser as library
 from rackloop.core.errors import BadInput
 
 _RANGE, _SCALAR = library.ValueType.Matrix, library.ValueType.Scalar
+_VECTOR = library.ValueType.Vector
 library.register_extra_functions(
-    [library.Function("integral_over_time", [_RANGE, _SCALAR], library.ValueType.Vector, 1)]
+    [
+        library.Function("integral_over_time", [_RANGE, _SCALAR], _VECTOR, 1),
+        library.Function("or_by_node", [_VECTOR, _VECTOR], _VECTOR, 0),
+    ]
 )
 
 MAX_CHARACTERS = 1 << 20

@@ -114,6 +114,10 @@ CASES = [
         "ControlWatchdogDown",
         {ARMED: level(1, 1), 'rackloop_control_watchdog_up{loop="w"}': level(1, 0)},
     ),
+    (
+        "ControlLoopImpaired",
+        {ARMED: level(1, 1), 'rackloop_control_warning{loop="w",cause="c"}': level(0, 1)},
+    ),
     ("CapStrayWrite", {'rackloop_actuator_corrections_total{control="power"}': counter()}),
     (
         "CoolingBlind",

@@ -152,3 +152,11 @@ def test_a_dead_node_is_asked_once_a_minute():
 def test_a_bad_table_is_refused(keys, cause):
     with pytest.raises(BadInput, match=cause):
         frequency_loops(Config({"frequency": {"node_cpus": {"n1": 8}} | keys}))
+
+
+def test_no_node_is_slowed_while_another_cluster_has_jobs_on_the_same_names():
+    rig = Rig()
+    twins = (Job(id="2", cluster=name, nodes="n2", start_ns=START) for name in "ab")
+    rig.agent.job_table = [JOB, *twins]
+    assert rig.hear("n1 wait") == {}
+    assert "give [frequency] a `cluster`" in rig.guarded.problems["choice of nodes"]

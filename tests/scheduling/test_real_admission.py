@@ -223,6 +223,7 @@ def test_it_tells_of_a_job_that_slips_through_the_open_fence(rig, slurm):
     assert "New jobs started unasked (1)" in next(rig.report.general_hints()).reason
     rig.tick()
     assert rig.report.figures["slipped_jobs"] == 0
+    assert "were not delayed" in rig.guard.problems["submit plugin"]
 
 
 def test_it_undoes_only_what_it_did(rig, slurm):
@@ -274,7 +275,7 @@ def test_a_job_that_the_plugin_delays_is_held_in_time_and_never_begins_early(rig
     rig.cut(450)
     rig.start(30 * SECOND)
     rig.arm()
-    assert held(slurm) == {job}
+    assert (held(slurm), rig.guard.problems) == ({job}, {})
     assert order(rig.guard, "release").outcome == "done"
     assert begins(slurm) == own
 
@@ -321,6 +322,8 @@ def test_jobs_wait_and_then_run_across_a_crash_of_the_controller(
                 slurm.run("scontrol", "update", "PartitionName=batch", "State=UP")
                 wait_until(lambda: running(slurm) == set(jobs[:2]))
                 [hint] = json.loads(run("hint", "admit", jobs[2], "--json").stdout)
+                assert "job_submit.lua" in run("control", "arm", "admission", "--all").stderr
+                assert "job_submit.lua" in run("control", "status").stdout
             finally:
                 first.kill()
         assert (hint["advice"], hint["reason"]) == (

@@ -137,5 +137,8 @@ class _Admission(AdmissionLoop):
     def read_queue(self) -> Queue:
         return self._scheduler.queue()
 
+    def read_settings(self) -> Mapping[str, str]:
+        return {"ClusterName": "simulated", "JobSubmitPlugins": "lua"}
+
     def await_starts(self, held: Mapping[str, int], patience_s: float) -> bool:
         return self._scheduler.start_jobs().isdisjoint(id for id in held if not held[id])
