@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import KFold
 from sklearn.utils.validation import check_is_fitted
 
-from rackloop.analytics.learning import normal_states
+from rackloop.analytics.learning import normal_states, soundness
 from rackloop.analytics.learning.arguments import checked_readings, require_counts
 from rackloop.analytics.learning.frames import Outputs, Rows, frames_of, sensors_of
 from rackloop.analytics.learning.normal_states import PAST_ROWS
@@ -116,6 +116,23 @@ class AnomalyDetector(BaseEstimator):  # type: ignore[misc]
             "anomalous": (scores > self.threshold_) + unknown,
             "sensor": worst + unknown,
         }
+
+    def require_sound(self) -> None:
+        soundness.require_inputs(self.sensors_, self.rows_needed_)
+        soundness.require(self.rows_needed_ == _EARLIER_ROWS + 1, "windows")
+        soundness.require_numbers("threshold", self.threshold_)
+        sensors, (predictor, typical, couplings) = len(self.sensors_), self.normal_
+        for each in (self.centres_, self.scales_):
+            soundness.require_array("ranges", each, np.float64, sensors)
+        for each, shape in (
+            (predictor, (len(normal_states.SPANS) * sensors + 1, sensors)),
+            (typical, (None, 2 * sensors)),
+            (couplings, (sensors, sensors)),
+            (self.usual_, (3, sensors)),
+            (self.weights_, (3, sensors)),
+        ):
+            soundness.require_array("states", each, np.float64, *shape)
+            soundness.require(np.isfinite(each).all(), "states")
 
     def _through(self, X: Any, outputs: Outputs) -> tuple[pd.DataFrame, Rows, dict[str, Floats]]:
         check_is_fitted(self, "threshold_")

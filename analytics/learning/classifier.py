@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.utils.validation import check_is_fitted
 
+from rackloop.analytics.learning import soundness
 from rackloop.analytics.learning.arguments import checked_readings, require_counts
 from rackloop.analytics.learning.frames import frames_of, require_columns, sensors_of
 from rackloop.analytics.learning.row_order import (
@@ -112,6 +113,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         highest = probabilities.max(axis=2)
         classes = np.where(np.isnan(highest), np.nan, numbers[probabilities.argmax(axis=2)])
         return {"class": classes, "probability": highest}
+
+    def require_sound(self) -> None:
+        soundness.require_inputs(self.sensors_, self.rows_needed_)
+        soundness.require_forest(self.forest_, 6 * len(self.sensors_), len(self.classes_))
 
     def _probabilities(self, readings: Floats, count: int) -> Floats:
         readings = checked_readings(readings, count, len(self.sensors_))

@@ -16,3 +16,6 @@ class Fitted(Protocol):
         `readings` has the shape (units, rows, sensors), with NaN for a missing one. The methods
         that take frames call this too.
         """
+
+    def require_sound(self) -> None:
+        """Raises unless what it has learnt fits together. For one that was stored, before use."""

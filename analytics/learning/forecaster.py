@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rackloop.analytics.learning import horizons
+from rackloop.analytics.learning import horizons, soundness
 from rackloop.analytics.learning.arguments import checked_readings, require_counts
 from rackloop.analytics.learning.forest import Forest, Singles
 from rackloop.analytics.learning.frames import (
@@ -132,6 +132,20 @@ class Forecaster(BaseEstimator):  # type: ignore[misc]
         forecast = latest + change.reshape(latest.shape)
         margin = self.stretch_ * (spread + self.least_spread_)
         return {"forecast": forecast, "upper": forecast + margin.reshape(latest.shape)}
+
+    def require_sound(self) -> None:
+        soundness.require_inputs(self.sensors_, self.rows_needed_)
+        soundness.require(self.regressor_ is None, "regressor")  # no [[model]] table gives one
+        soundness.require(type(self.signer_) is CSTransformer, "signatures")
+        self.signer_.require_sound()
+        sensors = len(self.sensors_)
+        soundness.require(type(self.column_) is int and 0 <= self.column_ < sensors, "target")
+        soundness.require_indices("companions", self.companions_, sensors, None)
+        soundness.require_indices("windows", self.windows_, self.rows_needed_ + 1, 6)
+        soundness.require_numbers("spreads", self.stretch_, self.least_spread_)
+        soundness.require(type(self.forest_) is Forest, "trees")
+        features = self._described(np.empty((0, 0, sensors)), 0)["features"]
+        self.forest_.require_sound(features.shape[2])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "forest_")

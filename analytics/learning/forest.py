@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
+from rackloop.analytics.learning.soundness import require, require_array
 from rackloop.core.arrays import Floats
-from rackloop.core.errors import BadInput
 from rackloop.core.jit import kernel
 
 Singles = NDArray[np.float32]
@@ -75,26 +75,29 @@ class Forest:
 
     def predict(self, features: Singles) -> tuple[Floats, Floats]:
         """The median of the trees' medians, and how far above it their high quantiles lie."""
-        self._require_shapes()
         medians, spreads = np.empty((2, len(features)))
         trees = self.columns, self.children, self.values
         scratch = np.empty((2, _ROWS_AT_ONCE), np.uint16)
         for first in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
             found = np.empty((2, len(features[rows]), len(self.columns)), np.float32)
-            if not _descend(features[rows], *trees, scratch, found):
-                raise BadInput("the model is damaged: a tree points outside itself")
+            _descend(features[rows], *trees, scratch, found)
             found[0].sort()  # vectorised, unlike the partition of np.median
             middle = found[0, :, (len(self.columns) - 1) // 2 : len(self.columns) // 2 + 1]
             medians[rows] = median = middle.mean(axis=1)
             spreads[rows] = np.maximum(found[1] - median[:, None], 0).mean(axis=1)
         return medians, spreads
 
-    def _require_shapes(self) -> None:
-        trees = len(self.columns)
-        shapes = self.columns.shape, self.children.shape, self.values.shape
-        if shapes != ((trees, _NODES), (trees, _NODES, 2), (trees, _NODES, 2)):
-            raise BadInput("the model is damaged: its trees have another size")
+    def require_sound(self, features: int) -> None:
+        """Every step leads to a later node of its tree, so each descent ends."""
+        require_array("trees", self.columns, np.uint16, None, _NODES)
+        require_array("trees", self.children, np.uint16, *self.columns.shape, 2)
+        require_array("trees", self.values, np.float32, *self.columns.shape, 2)
+        forks = np.nonzero(self.columns != _LEAF)
+        children = self.children[forks]
+        require((self.columns[forks] < features).all(), "features in a tree")
+        require(((children > forks[1][:, None]) & (children < _NODES)).all(), "children in a tree")
+        require(len(self.values) and not np.isnan(self.values).any(), "leaves")
 
 
 def _quantiles(leaves: Shorts, ascending: Floats, shares: list[float]) -> Floats:
@@ -113,11 +116,8 @@ def _descend(
     values: Singles,
     scratch: Shorts,
     found: Singles,
-) -> bool:
-    """False for a tree that could not have been grown: stored models come through here.
-
-    All rows take a step in turn, so that none waits for its own last one.
-    """
+) -> None:
+    """All rows take a step in turn, so that none waits for its own last one."""
     descending, nodes = scratch[0], scratch[1]
     for tree in range(len(columns)):
         for row in range(len(features)):
@@ -129,15 +129,10 @@ def _descend(
                 row = descending[place]
                 node = nodes[row]
                 column = columns[tree, node]
-                if column >= features.shape[1]:
-                    return False
                 side = np.uint8(features[row, column] > values[tree, node, 0])
                 child = children[tree, node, side]
-                if not node < child < _NODES:
-                    return False
                 descending[np.uint64(left)], nodes[row] = row, child
                 left += columns[tree, child] != _LEAF
         for row in range(len(features)):
             found[0, row, tree] = values[tree, nodes[row], 0]
             found[1, row, tree] = values[tree, nodes[row], 1]
-    return True

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from rackloop.analytics.learning import soundness
 from rackloop.analytics.learning.arguments import checked_readings, require_counts
 from rackloop.analytics.learning.frames import (
     Rows,
@@ -81,6 +82,14 @@ class CSTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def outputs(self, readings: Floats, count: int) -> dict[str, Floats]:
         columns = np.moveaxis(self.signatures(readings, count), 2, 0)
         return dict(zip(self.get_feature_names_out(), columns, strict=True))
+
+    def require_sound(self) -> None:
+        soundness.require_inputs(self.sensors_, self.rows_needed_)
+        sensors = len(self.sensors_)
+        for each in (self.minimum_, self.maximum_):
+            soundness.require_array("ranges", each, np.float64, sensors)
+        soundness.require_indices("order of sensors", self.order_, sensors, sensors)
+        soundness.require_indices("blocks", self.edges_, sensors + 1, None, 2)
 
     def signatures(self, readings: Floats, count: int) -> Floats:
         """As `outputs`, in one array of the shape (units, count, 2 * blocks)."""

@@ -1,7 +1,10 @@
 """A fitted estimator with all that its use needs, and its bytes. Nothing here is pickled."""
 
+import io
+import json
 import zipfile
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,6 +14,7 @@ from rackloop.analytics.models.layout import Layout
 from rackloop.core.arrays import Floats, Mask
 from rackloop.core.errors import Damaged
 
+_MOST_BYTES = 1 << 30  # unpacked
 _OURS = "rackloop.analytics.learning"
 # Beside numpy's and scikit-learn's own estimators. A file that names any other type is refused.
 _TRUSTED = [
@@ -61,10 +65,44 @@ class Trained:
         import skops.io
 
         try:
+            _require_safe_to_build(packed)
             parts = skops.io.loads(packed, trusted=_TRUSTED)
             trained = cls(**parts | {"layout": msgspec.json.decode(parts["layout"], type=Layout)})
-            shape = (1, trained.estimator.rows_needed_, len(trained.lowest))
-            trained.outputs(np.broadcast_to(trained.lowest, shape).copy(), 1)
+            trained._require_sound()
         except Exception as error:  # skops has no error of its own for a bad file
             raise Damaged(f"the stored estimator cannot be used: {error}") from None
         return trained
+
+    def _require_sound(self) -> None:
+        from rackloop.analytics.learning import soundness  # loads scikit-learn
+
+        self.estimator.require_sound()
+        for each in (self.lowest, self.highest):
+            soundness.require_array("ranges", each, np.float64, len(self.layout.names()))
+        soundness.require(isinstance(self.commonest, float), "commonest value")
+        with np.errstate(all="ignore"):
+            self.outputs(np.tile(self.lowest, (1, self.estimator.rows_needed_, 1)), 1)
+
+
+def _require_safe_to_build(packed: bytes) -> None:
+    """A tree's constructor reads as many class counts as it is told that there are outputs."""
+    meanings: dict[int, object] = {}
+
+    def inspect(node: dict[str, Any]) -> dict[str, Any]:
+        if (loader := node.get("__loader__")) == "TreeNode":
+            arguments = node["__reduce__"]["args"]
+            outputs = arguments["content"][2]
+            form = arguments["__loader__"], outputs["__loader__"], outputs["content"]
+            if form != ("TupleNode", "JsonNode", "1"):
+                raise Damaged("a tree has several outputs")
+        # Of nodes with the same id, skops builds only the first.
+        if loader and (identity := node.get("__id__")):
+            meaning = loader, node["content"] if loader in ("JsonNode", "TupleNode") else None
+            if meanings.setdefault(identity, meaning) != meaning:
+                raise Damaged("two of its parts have the same id")
+        return node
+
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+            raise Damaged(f"it unpacks to more than {_MOST_BYTES >> 30} GiB")
+        json.loads(archive.read("schema.json"), object_hook=inspect)

@@ -8,7 +8,7 @@ import pytest
 from rackloop.analytics.learning import horizons
 from rackloop.analytics.learning.forest import Forest
 from rackloop.analytics.learning.movements import movements, windows_for
-from rackloop.core.errors import BadInput
+from rackloop.core.errors import Damaged
 
 
 def seen(history, window):
@@ -89,8 +89,9 @@ def test_a_damaged_forest_is_refused(grown, name, value):
     forest, features, _ = grown
     whole = getattr(forest, name)
     damaged = whole[:, :5] if value is None else np.full_like(whole, value)
-    with pytest.raises(BadInput, match="damaged"):
-        replace(forest, **{name: damaged}).predict(features)
+    forest.require_sound(features.shape[1])
+    with pytest.raises(Damaged, match="unsound"):
+        replace(forest, **{name: damaged}).require_sound(features.shape[1])
 
 
 @pytest.mark.parametrize("statistic", ["max", "mean"])
