@@ -20,7 +20,7 @@ from bacpypes3.basetypes import PropertyIdentifier, PropertyReference, ReadAcces
 from bacpypes3.ipv4.bvll import LPDU, OriginalUnicastNPDU
 from bacpypes3.npdu import NPDU
 from bacpypes3.pdu import PDU
-from bacpypes3.primitivedata import BitString, ObjectIdentifier, Real
+from bacpypes3.primitivedata import BitString, Boolean, ObjectIdentifier, Real
 
 from rackloop.collectors.devices.addresses import Address
 from rackloop.collectors.devices.datagrams import Datagrams
@@ -30,6 +30,7 @@ from rackloop.collectors.source import Device, DeviceConfig, Reading, Target
 _PROPERTIES = PropertyIdentifier("present-value"), PropertyIdentifier("status-flags")
 _FAULT, _OUT_OF_SERVICE = 1, 3  # among the status flags
 _UP_TO_1476_BYTES = 5
+_MOST_INTEGER_BYTES = 8
 
 
 class _Refusal(str):
@@ -177,9 +178,20 @@ def _result(result: Any) -> Any:
 
 
 def _atom(value: Any) -> Any:
-    """By its own tag, so that a vendor's object types need no description. None if compound."""
-    tags = list(value.tagList)[1:-1]
-    return tags[0].app_to_object() if len(tags) == 1 else None
+    """By its own tag, so that a vendor's object types need no description.
+
+    None if it is compound or malformed, which costs no other object its value.
+    """
+    try:
+        _, tag, _ = value.tagList
+        atom = tag.app_to_object()
+    except Exception:
+        return None
+    # bacpypes3 takes these at any length, and flags that are cut short would hide a fault.
+    if isinstance(atom, BitString):
+        return atom if len(atom) > _OUT_OF_SERVICE else None
+    most = 1 if isinstance(atom, Boolean) else _MOST_INTEGER_BYTES
+    return None if isinstance(atom, int) and tag.tag_lvt > most else atom
 
 
 def _add(readout: Readout, point: BacnetPoint, value: Any, flags: Any) -> None:
@@ -187,9 +199,9 @@ def _add(readout: Readout, point: BacnetPoint, value: Any, flags: Any) -> None:
         readout.complain(f"{point.object} cannot be read: {value}", "check the object list")
     elif not isinstance(flags, BitString) and flags != "unknown-property":
         readout.complain(f"the status of {point.object} cannot be read")
-    elif isinstance(flags, BitString) and any(flags[_FAULT : _FAULT + 1]):
+    elif isinstance(flags, BitString) and flags[_FAULT]:
         readout.complain(f"{point.object} has a fault", "check the sensor and its wiring")
-    elif isinstance(flags, BitString) and any(flags[_OUT_OF_SERVICE:]):
+    elif isinstance(flags, BitString) and flags[_OUT_OF_SERVICE]:
         readout.complain(f"{point.object} is out of service")
     elif not isinstance(value, int | float | str):
         readout.complain(f"{point.object} holds no number")

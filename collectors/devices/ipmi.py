@@ -58,7 +58,8 @@ class Ipmi(Device):
         readout.problems += self._listing.problems
         if self.config.dcmi:
             code, data = await self._session.command(_DCMI, _GET_POWER, _SYSTEM_POWER)
-            if not code and len(data) > _POWER_STATE_AT and data[_POWER_STATE_AT] & _MEASURING:
+            is_dcmi = not code and len(data) > _POWER_STATE_AT and data[0] == _SYSTEM_POWER[0]
+            if is_dcmi and data[_POWER_STATE_AT] & _MEASURING:
                 readout.add(_POWER, int.from_bytes(data[1:3], "little"))
         for sensor in self._sensors:
             number = bytes((sensor.number,))

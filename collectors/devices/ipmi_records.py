@@ -1,6 +1,7 @@
 """A BMC's sensor data records (SDR), which say what its sensors are and how to convert them."""
 
 import functools
+import math
 import struct
 from typing import Any
 
@@ -17,7 +18,7 @@ _NOT_THERE = {0xCB, 0xCC, 0xCD, 0xD5}  # not fitted, not readable, or off with i
 _TOO_LONG = {0xCA, 0xC8, 0xC7, 0xFF}  # BMCs differ in how they say it
 _HEADER, _WHOLE, _LAST = 5, 0xFF, 0xFFFF
 _FULL, _COMPACT, _BMC = 1, 2, 0x20
-_LAST_FORMULA = 11  # past it, the conversion differs with the reading
+_CUBE_ROOT = _LAST_FORMULA = 11  # past it, the conversion differs with the reading
 _FAN = 4
 
 # By pyghmi's text for the unit: ipmi_exporter's family, and the unit in its name.
@@ -98,6 +99,12 @@ class _Entry(sdr.SDREntry):  # type: ignore[misc]
             bits = int.from_bytes(data, "little")
             return "".join(chr(0x20 + (bits >> at & 0x3F)) for at in range(0, len(data) * 8 - 5, 6))
         return data.partition(b"\0")[0].decode("latin-1")
+
+    def decode_value(self, connection: None, raw: float) -> float:
+        """pyghmi's cube root of a negative number is complex."""
+        if self.linearization == _CUBE_ROOT:
+            return math.cbrt((raw * self.m + self.b) * 10**self.resultexponent)
+        return float(super().decode_value(connection, raw))
 
 
 class IpmiSensor:

@@ -24,6 +24,7 @@ SILENCE = (
 
 APPLICATION = 0x06
 _SET_PRIVILEGE, _CLOSE_SESSION = 0x3B, 0x3C
+_TYPE_BITS, _SIGNED_MESSAGE = 0x7F, (0x06, 0x40)  # RMCP+, whether encrypted or not
 _PRIVILEGES = {"user": 2, "operator": 3, "administrator": 4}
 
 
@@ -85,6 +86,9 @@ class _Protocol(simplesession.Session):  # type: ignore[misc]
         return bytes(self.netpacket)
 
     def take_reply(self, datagram: bytes) -> Reply | None:
+        # pyghmi would let an unsigned packet set its sequence number, or begin a new login.
+        if _is_ipmi(datagram) and (datagram[4], datagram[5] & _TYPE_BITS) != _SIGNED_MESSAGE:
+            return None
         self._take(datagram)
         return self.reply and Reply(self.reply["code"], bytes(self.reply["data"]))
 
@@ -92,7 +96,7 @@ class _Protocol(simplesession.Session):  # type: ignore[misc]
         raise _Refused(outcome["error"])
 
     def _take(self, datagram: bytes) -> None:
-        if datagram[0] != 6 or datagram[2:4] != b"\xff\x07":
+        if not _is_ipmi(datagram):
             raise ValueError("not IPMI")
         self._handle_ipmi_packet(bytearray(datagram))
 
@@ -110,6 +114,10 @@ class _Protocol(simplesession.Session):  # type: ignore[misc]
 
     def _get_session_challenge(self) -> None:
         raise Problem("the BMC offers only IPMI 1.5", "enable IPMI 2.0 (lanplus) on it")
+
+
+def _is_ipmi(datagram: bytes) -> bool:
+    return datagram[0] == 6 and datagram[2:4] == b"\xff\x07"
 
 
 class IpmiSession:

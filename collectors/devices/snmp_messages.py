@@ -15,7 +15,9 @@ COUNTER32, GAUGE32, TIME_TICKS, OPAQUE, COUNTER64 = 0x41, 0x42, 0x43, 0x44, 0x46
 NO_SUCH_OBJECT, NO_SUCH_INSTANCE, END_OF_MIB_VIEW = 0x80, 0x81, 0x82
 GET, RESPONSE, SET, GET_BULK, REPORT = 0xA0, 0xA2, 0xA3, 0xA5, 0xA8
 
-_UNSIGNED = {COUNTER32, GAUGE32, TIME_TICKS, COUNTER64}
+# Some agents put 64 bits into an INTEGER or a gauge. In a 32-bit counter they would count as gains.
+_BITS = {INTEGER: 64, GAUGE32: 64, COUNTER64: 64, COUNTER32: 32, TIME_TICKS: 32}
+_OID = re.compile(rb"(?:[\x80-\xff]{0,4}[\0-\x7f]){1,128}")  # RFC 2578's limits
 _OPAQUE_FLOATS = {b"\x9f\x78\x04": ">f", b"\x9f\x79\x08": ">d"}  # net-snmp's extension
 
 
@@ -29,8 +31,9 @@ class Value(NamedTuple):
         tag, octets = self
         if tag == OCTETS:
             return octets
-        if (tag == INTEGER or tag in _UNSIGNED) and 0 < len(octets) <= 9:
-            return int.from_bytes(octets, signed=tag == INTEGER)
+        if tag in _BITS and 0 < len(octets) <= 9:
+            number = int.from_bytes(octets, signed=tag == INTEGER)
+            return number if number.bit_length() <= _BITS[tag] else None
         layout = _OPAQUE_FLOATS.get(octets[:3]) if tag == OPAQUE else None
         if layout and len(octets) == 3 + octets[2]:
             return float(struct.unpack(layout, octets[3:])[0])
@@ -60,10 +63,10 @@ class Pdu(NamedTuple):
         bindings = []
         for _, binding in split(listed):
             (oid_tag, oid), value = split(binding)
-            if oid_tag != OID or oid[-1] & 0x80:
+            if oid_tag != OID or not _OID.fullmatch(oid):
                 raise ValueError("not an OID")
             bindings.append((oid, Value(*value)))
-        request_id, status, position = (int.from_bytes(each, signed=True) for each in numbers)
+        request_id, status, position = map(header_number, numbers)
         return cls(tag, request_id, status, position, bindings)
 
 
@@ -77,6 +80,13 @@ def wrap(tag: int, *parts: bytes) -> bytes:
 
 def integer(number: int) -> bytes:
     return wrap(INTEGER, number.to_bytes(number.bit_length() // 8 + 1, signed=True))
+
+
+def header_number(octets: bytes) -> int:
+    """One of the protocol's own, which have 32 bits."""
+    if (number := int.from_bytes(octets, signed=True)).bit_length() > 32:
+        raise ValueError("too large")
+    return number
 
 
 def first(octets: bytes, at: int = 0) -> tuple[int, bytes, int]:

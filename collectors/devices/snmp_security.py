@@ -138,6 +138,8 @@ class User:
             first(parameters)[1], OCTETS, INTEGER, INTEGER, OCTETS, OCTETS, OCTETS
         )
         clock = int.from_bytes(boots), int.from_bytes(seconds)
+        if max(clock) >= 2**32:  # the ciphers take four bytes of each
+            raise ValueError("no clock")
         genuine = bool(flags & _SIGNED) and self._is_genuine(message[:end], digest)
         if flags & _ENCRYPTED and genuine:
             scoped = self._decrypt(scoped, clock, salt)
