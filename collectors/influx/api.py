@@ -16,6 +16,7 @@ from rackloop.core.errors import RackloopError, Unavailable
 _CONNECT_MS = 10_000
 _READ_BYTES = 1 << 16
 _QUOTED_CHARACTERS = 300
+_IN_NUMBERS = bytes(set(range(256)) - set(b'[],"{'))
 
 
 class InfluxError(RackloopError):
@@ -38,7 +39,33 @@ class Chunk(msgspec.Struct):
     partial: bool = False
 
     def rows(self) -> list[list[Any]]:
-        return msgspec.json.decode(self.values, type=list[list[Any]])
+        try:
+            return msgspec.json.decode(self.values, type=list[list[Any]])
+        except (ValueError, RecursionError):
+            raise _malformed() from None
+
+    def texts(self) -> list[list[Any]]:
+        """Rows of a time and strings."""
+        rows = self.rows()
+        for row in rows:
+            is_whole = len(row) == len(self.columns) and type(row[0]) is int
+            if not (is_whole and all(isinstance(cell, str | None) for cell in row[1:])):
+                raise _malformed()
+        return rows
+
+    def cells(self) -> list[bytes]:
+        """Of rows that hold no strings, one after another and as they are spelt."""
+        values, row = bytes(self.values), b"[%b]" % (b"," * (len(self.columns) - 1))
+        # One cell too few would shift all later ones into other columns.
+        shape = values.translate(None, _IN_NUMBERS)
+        if shape != b"[%b]" % b",".join([row] * (shape.count(b"[") - 1)):
+            raise _malformed()
+        table = values.translate(None, b"[] ")
+        return table.split(b",") if table else []
+
+
+def _malformed() -> RackloopError:
+    return RackloopError("InfluxDB gave rows that do not fit their columns")
 
 
 class _Result(msgspec.Struct):
@@ -93,7 +120,7 @@ class Influx:
     def _results(self, line: bytes) -> list[_Result]:
         try:
             answer = _ANSWER.decode(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise Unavailable(
                 f"the answer from {self.bucket.url} is cut short, or is not InfluxDB's"
             ) from None
@@ -132,7 +159,7 @@ class Influx:
 def _explanation(body: bytes) -> str:
     try:
         answer = msgspec.json.decode(body, type=dict[str, Any])
-    except ValueError:
+    except (ValueError, RecursionError):
         return body.decode(errors="replace")
     return " ".join(str(answer[key]) for key in ("error", "message", "data") if answer.get(key))
 

@@ -45,7 +45,7 @@ class ChunkLines:
         sayable = [named and each for each in self._sayable]
         unsaid = 0
         if not all(sayable):
-            cells = (zip(sayable, row[1:], strict=True) for row in chunk.rows())
+            cells = (zip(sayable, row[1:], strict=False) for row in chunk.rows())
             unsaid = sum(not fine and cell is not None for row in cells for fine, cell in row)
         columns = list(itertools.compress(range(len(sayable)), sayable))
         if not columns:
@@ -57,16 +57,15 @@ class ChunkLines:
     def _texts(self, series: bytes, columns: list[int], chunk: Chunk) -> bytes:
         return b"".join(
             self._writer.event(series + self._starts[column], row[0], text)
-            for row in chunk.rows()
+            for row in chunk.texts()
             for column in columns
             if (text := row[column + 1]) is not None
         )
 
     def _numbers(self, series: bytes, columns: list[int], chunk: Chunk) -> bytes:
         """The columns without gaps share their lines, and each other one has lines of its own."""
-        table = bytes(chunk.values).translate(None, b"[] ")
-        cells, width = table.split(b",") if table else [], 1 + len(self._fields)
-        times, has_gaps = cells[::width], _NULL in table
+        cells, width = chunk.cells(), 1 + len(self._fields)
+        times, has_gaps = cells[::width], _NULL in bytes(chunk.values)
         series = series.replace(b"%", b"%%")
         pieces, full = [], {}
         for column in columns:

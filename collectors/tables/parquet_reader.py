@@ -57,10 +57,17 @@ def exported_pieces(parquet: Any, options: TableOptions) -> Iterator[Piece]:
     if options != TableOptions(tag=options.tag, prefix=options.prefix):
         raise BadInput("rackloop exported it, so it takes only --db, --tag and --prefix")
     names = [name for name in parquet.schema_arrow.names if not _UNNAMED_INDEX.fullmatch(name)]
+    for name in names:
+        if names.count(name) > 1:
+            raise BadInput(f"two columns are called {name!r}")
+        if not _suits_export(name, kind := parquet.schema_arrow.field(name).type):
+            raise BadInput(f"it has the columns of an export, but column {name} holds {kind}")
     labels = [name for name in names if name not in (titles.TIME, *titles.READINGS)]
     tags = parse_tags(options.tag, set(map(titles.title_label, labels)))
     for lines, rows in _row_batches(parquet, _EXPORTED_CELLS):
-        frame = rows.select(names).to_pandas(ignore_metadata=True, types_mapper=_NULLABLE.get)
+        chosen = rows.select(names).replace_schema_metadata()
+        chosen.validate(full=True)  # the reader hands a dictionary's indices over unchecked
+        frame = chosen.to_pandas(types_mapper=_NULLABLE.get)
         if options.prefix:
             frame[titles.METRIC] = options.prefix + frame[titles.METRIC].astype("str")
         yield Piece(frame_batch(frame, labels, tags), int(lines[0]), int(lines[-1]))
@@ -68,7 +75,7 @@ def exported_pieces(parquet: Any, options: TableOptions) -> Iterator[Piece]:
 
 def table_reader(parquet: Any, options: TableOptions, unit_ns: int | None) -> TableReader:
     schema = parquet.schema_arrow
-    if len((schema.pandas_metadata or {}).get("column_indexes", ())) > 1:
+    if _title_levels(schema) > 1:
         raise BadInput("its columns have several levels of titles; stack them, or join them")
     # An index without a name only numbers the rows, unless it holds times or text.
     cells = [
@@ -80,6 +87,24 @@ def table_reader(parquet: Any, options: TableOptions, unit_ns: int | None) -> Ta
     dated = [cell for cell, field in zip(cells, schema, strict=True) if _is_date(field.type)]
     layout = assign(Header(0, ",", cells), options, dated)
     return TableReader(layout, _chunks(parquet, layout), options, unit_ns)
+
+
+def _title_levels(schema: Any) -> int:
+    try:
+        return len(schema.pandas_metadata["column_indexes"])
+    except (TypeError, LookupError, ValueError, RecursionError):  # pandas did not write it
+        return 1
+
+
+def _suits_export(title: str, kind: Any) -> bool:
+    """Another program may have changed the types, within reason."""
+    if title == titles.TIME:
+        return bool(pa.types.is_timestamp(kind))
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_null(kind) or (_is_number(kind) and not pa.types.is_duration(kind)):
+        return True
+    tests = (_is_string, pa.types.is_string_view, pa.types.is_decimal)
+    return title != titles.VALUE_NAN and any(test(kind) for test in tests)
 
 
 def _row_batches(parquet: Any, cells: int) -> Iterator[tuple[Ints, Any]]:
@@ -122,6 +147,8 @@ def _dates(title: str, array: Any, lines: Ints) -> Numbers:
 
 def _cells(title: str, array: Any, lines: Ints) -> Cells:
     """Decimals come this way too, since their text rounds correctly."""
+    if pa.types.is_dictionary(array.type):
+        array.validate(full=True)
     try:
         if pa.types.is_floating(array.type):
             array = pc.if_else(pc.is_nan(array), None, array)
