@@ -9,6 +9,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 os.environ["NUMBA_BOUNDSCHECK"] = "1"  # before numba loads; such kernels are cached apart
 
 from tests.fuzz.harness import fuzz
@@ -22,11 +24,15 @@ def main(rounds="5000", seed="1", *names):
     faulthandler.enable()
     found = 0
     for name in names or TARGETS:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            contextmanager(TARGETS[name])(Path(folder)) as target,
-        ):
-            tally, finds = fuzz(target, int(seed), int(rounds), SLOW_S)
+        try:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                contextmanager(TARGETS[name])(Path(folder)) as target,
+            ):
+                tally, finds = fuzz(target, int(seed), int(rounds), SLOW_S)
+        except pytest.skip.Exception as reason:
+            print(f"{name}: skipped, since {reason}")
+            continue
         print(f"{name}: {tally['taken']} taken, {tally['refused']} refused, {len(finds)} finds")
         for place, (given, report) in finds.items():
             text = f"--- {place}\n{given!r}\n{report}"

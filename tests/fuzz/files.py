@@ -8,6 +8,7 @@ import tomllib
 from unittest import mock
 
 from rackloop.analytics.rule_files import read_rules
+from rackloop.cli import influx_dump
 from rackloop.collectors.probes import open_probes
 from rackloop.collectors.slurm.files import read_jobs
 from rackloop.collectors.slurm.import_options import ImportOptions
@@ -42,6 +43,15 @@ def fuzz_tables(_folder):
         b"timestamp\tmetric\thost\tvalue\n1700000000\tm\tn1\t1e3\n1700000010.5\tm\tn1\tNaN\n",
     ]
     yield Target(read, seeds)
+
+
+def fuzz_influx_dumps(_folder):
+    def read(content):
+        kept = b"".join(lines.read() for _, lines in influx_dump.sections(io.BytesIO(content)))
+        assert kept.replace(b"#CREATE", b"CREATE") == content.replace(b"#CREATE", b"CREATE")
+
+    dump = b'# DDL\nCREATE DATABASE "d" WITH NAME week\n# DML\n# CONTEXT-DATABASE:d\n'
+    yield Target(read, [dump + b"# CONTEXT-RETENTION-POLICY:week\nm value=1 1\n"], ())
 
 
 def _read_jobs(content):

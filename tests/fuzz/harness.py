@@ -22,6 +22,7 @@ class Target(NamedTuple):
     seeds: list  # sound inputs: bytes, text, or lists and dicts
     refusal: type | tuple = BadInput
     encode: Callable | None = None  # turns a seed of lists and dicts into bytes
+    mutate: Callable | None = None  # of a seed and a Random, in place of the usual damage
 
 
 class Find(NamedTuple):
@@ -40,6 +41,8 @@ def _is_ours(path):
 
 def _some_input(target, draw):
     seed = draw.choice(target.seeds)
+    if target.mutate:
+        return target.mutate(seed, draw)
     if isinstance(seed, str):
         others = [each.encode() for each in target.seeds]
         return damaged(seed.encode(), others, draw).decode(errors="surrogateescape")

@@ -130,7 +130,11 @@ def fuzz_influx_answers(_folder):
         history = History.__new__(History)
         history._influx = influx
         influx.query = lambda *_: (it for result in influx._results(line) for it in result.series)
-        fields = [Field("a", "string")] if b"idle" in line else [Field("a", "float"), Field("b", "integer")]
+        fields = (
+            [Field("a", "string")]
+            if b"idle" in line
+            else [Field("a", "float"), Field("b", "integer")]
+        )
         for chunk in history.chunks(Read("m", fields, 0, 1)):
             ChunkLines("m", fields)(chunk)
 

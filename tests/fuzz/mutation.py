@@ -84,6 +84,34 @@ def changed(tree, draw):
     return tree
 
 
+def corrupted(data, draw):
+    """For binary formats, whose fields mostly have to stay in place."""
+    if not data or draw.random() < 0.25:
+        return damaged(data, [data], draw)
+    if draw.random() < 0.2:
+        return draw.choice([b"", data[:-1], data[1:], data + b"\1", b"\xff" * 3000 + data])
+    data = bytearray(data)
+    for _ in range(draw.choice([1, 1, 2, 4])):
+        at = draw.randrange(len(data))
+        near = [data[at] ^ 1 << draw.randrange(8), (data[at] + draw.choice([1, -1])) % 256]
+        data[at] = draw.choice([*near, draw.randrange(256), draw.choice(b"\0\x0b\x7f\x80\xff")])
+    return bytes(data)
+
+
+def garbled(tree, draw):
+    """A copy of nested lists of bytes, with members corrupted, repeated or left out."""
+    tree = copy.deepcopy(tree)
+    for _ in range(draw.choice([1, 1, 2, 3])):
+        if not (places := list(_places(tree))):
+            break
+        parent, key = draw.choice(places)
+        if isinstance(parent[key], bytes) and draw.random() < 0.9:
+            parent[key] = corrupted(parent[key], draw)
+        elif draw.random() < 0.3:
+            parent[key : key + 1] = [parent[key]] * draw.choice([0, 2])
+    return tree
+
+
 def deepened(encoded):
     """Puts in the nesting that `changed` asked for, which no encoder would write."""
     encoded = encoded.replace(f'"{_DEEP}"'.encode(), b"[" * 5000 + b"]" * 5000)

@@ -1,10 +1,11 @@
 """Each is a generator that takes a scratch folder, and yields a Target."""
 
-from tests.fuzz import files, messages, requests, texts
+from importlib import import_module
 
+_MODULES = "messages devices web_devices kernel_files texts files parquet models requests"
 TARGETS = {
     name.removeprefix("fuzz_"): target
-    for module in (messages, texts, files, requests)
-    for name, target in vars(module).items()
+    for module in _MODULES.split()
+    for name, target in vars(import_module(f"tests.fuzz.{module}")).items()
     if name.startswith("fuzz_")
 }

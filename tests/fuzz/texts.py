@@ -3,6 +3,7 @@
 from rackloop.analytics.notifying.matching import parse_matchers, predicate
 from rackloop.analytics.templates.functions import Labels
 from rackloop.analytics.templates.rendering import render
+from rackloop.client import titles
 from rackloop.collectors.wire.templates import Naming, Rule
 from rackloop.controllers.mapping.allocation import nodes_of_shape
 from rackloop.controllers.mapping.grammar import parse_request
@@ -69,6 +70,10 @@ def fuzz_topic_templates(_folder):
         Naming([Rule.of("#", [template, "a/{metric}"], {})]).name(topic)
 
     yield Target(read, ["/site/r{rack}/{host}/cpu{cpu}/{metric}\t/site/r1/n1/cpu3/user"])
+
+
+def fuzz_column_titles(_folder):
+    yield Target(titles.title_labels, ['power{host="n\\"1", "a b"="c",}', '{"a.b"}', "watts"])
 
 
 def fuzz_times(_folder):
