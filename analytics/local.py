@@ -58,10 +58,9 @@ class Local:
 
     def admit(self, samples: Samples) -> Admitted:
         catalogue, series = self._store.catalogue, samples.series
-        highest = series.max(initial=-1)
-        if highest >= catalogue.size:
+        if not catalogue.extent.covers(series).all():
             catalogue.catch_up()  # another agent may have given the id
-        if highest >= catalogue.size or series.min(initial=0) < -max(Cause):
+        if not catalogue.extent.covers(series).all() or series.min(initial=0) < -max(Cause):
             raise BadInput("a sample has an id that no series has")
 
         def key_of(row: int) -> bytes:

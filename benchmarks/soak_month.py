@@ -32,7 +32,7 @@ GROWING = {"series", "store files, MB"}
 QUERIES = [
     ("sum(rate(soak_steady[1h]))", 30 * DAY),
     ("count(soak_churning)", DAY),
-    ('max by (job_id) (job:power_watts{statistic="sum"})', DAY),
+    ('max by (job_id) (job:power_watts{stat="sum"})', DAY),
     ('quantile_over_time(0.9, soak_steady{sensor=~"HOUR.*"}[1h])', 2 * DAY),
 ]
 

@@ -1,75 +1,70 @@
-"""Which series exist. A series' id is its rank in a log of keys that the backend keeps."""
+"""Which series exist: the ordinary ones, all in memory, and those of jobs, in volumes."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
-from isal import isal_zlib
 
-from rackloop.core.arrays import Ids, Ints, grown, offsets_of
+from rackloop.core.arrays import Ids, Ints, Mask
 from rackloop.core.causes import Cause
-from rackloop.core.errors import BadInput
+from rackloop.core.clock import Clock, system_clock
 from rackloop.core.interner import ABSENT
 from rackloop.core.keys import Keys
-from rackloop.core.labels import Column, LabelTable, Matcher
-from rackloop.core.series import NAME, series_key
-from rackloop.core.words import padded
-from rackloop.storage import matching, series_room
+from rackloop.core.labels import LabelTable, Matcher
+from rackloop.core.series import NAME
+from rackloop.core.series_ids import FIRST_JOB_SERIES
+from rackloop.storage import directory, series_room
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.envelope import unwrap, wrap
-from rackloop.storage.label_index import LABEL_NAMES, LabelIndex
+from rackloop.storage.job_volumes import JobVolumes, volumes_in
+from rackloop.storage.key_chunks import CHUNK_KEYS, ORDINARY
+from rackloop.storage.key_log import KeyLog, Metrics, check_table, summed
+from rackloop.storage.volume_index import job_hashes
 
-_CHUNK_KEYS = 8192
-_CACHED_VALUES = 50_000
-# A table has a cell for each series and label name, whether or not the series has that label.
-_USUAL_LABEL_NAMES, _MOST_CELLS = 256, 1 << 27
-_SPELT_AT_ONCE = 1024  # so few that their table is never refused
+# Gives ranges of ids, as from `directory.as_ranges`, outside which series may be left out.
+Near = Callable[[], Iterable[Ints]]
 
 
-class _Chunk(msgspec.Struct, array_like=True):
-    """Keys in the log, each field compressed."""
+class Extent(NamedTuple):
+    """How many series of each kind there are."""
 
-    text: bytes
-    lengths: bytes
-    splits: bytes
+    ordinary: int
+    of_jobs: int
+
+    def covers(self, series: Ids | Ints) -> Mask:
+        return np.where(
+            series < FIRST_JOB_SERIES,
+            series < self.ordinary,
+            series < FIRST_JOB_SERIES + self.of_jobs,
+        )
 
 
 class Catalogue:
     """Any thread may read while one registers."""
 
-    def __init__(self, backend: Backend, max_series: int) -> None:
+    def __init__(self, backend: Backend, max_series: int, clock: Clock = system_clock) -> None:
         self.relabel: Callable[[Keys], Keys] | None = None  # set before the first write
-        self._backend = backend
+        self.ordinary = KeyLog(backend, ORDINARY, 0)
+        self._jobs = JobVolumes(backend, max_series, clock)
         self._max_series = max_series
-        # Most metrics have the same hosts. One list for them also lets joins skip the texts.
-        self._spelt = functools.lru_cache(32)(self._spell)
-        self._index = LabelIndex.empty()
-        self._splits = np.zeros(1, np.uint16)
-        self._chunks = self._size = 0
-        self._reading = threading.Lock()
-        self._extending = threading.RLock()
-        self.catch_up()
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.ordinary.size, self._jobs.size)
 
     @property
     def size(self) -> int:
-        """Without a lock, so that no query delays a commit."""
-        return self._size
+        return sum(self.extent)
+
+    @property
+    def size_in_memory(self) -> int:
+        return self.ordinary.size + self._jobs.size_in_memory
 
     def catch_up(self) -> None:
-        """Take in what the log has beyond what is in memory."""
-        with self._extending:
-            for blob in self._backend.read_catalogue(self._chunks):
-                chunk = unwrap(blob, _Chunk, f"catalogue chunk {self._chunks}")
-                lengths, splits = (
-                    np.frombuffer(isal_zlib.decompress(column), "<u2").astype(np.int64)
-                    for column in (chunk.lengths, chunk.splits)
-                )
-                self._apply(
-                    Keys(padded(isal_zlib.decompress(chunk.text)), offsets_of(lengths), splits)
-                )
+        """Take in what other agents have added."""
+        self.ordinary.catch_up()
+        self._jobs.catch_up()
 
     def register(self, keys: Keys, host: str = "", *, final: bool = False) -> Ids:
         """The series of each key, durable on return, or minus the Cause of its refusal.
@@ -82,115 +77,128 @@ class Catalogue:
         faults = keys.faults(host)
         series = np.full(keys.size, ABSENT, np.int32)
         valid = np.flatnonzero(faults == 0)
-        with self._extending:
-            for first in range(0, len(valid), _CHUNK_KEYS):
-                rows = valid[first : first + _CHUNK_KEYS]
-                series[rows] = self._find_or_add(keys.take(rows))
-            faults[(series == ABSENT) & (faults == 0)] = Cause.TOO_MANY_SERIES
-            respelt = (keys.splits > 0) & (self._splits[series] != keys.splits)
-        faults[respelt & (faults == 0)] = Cause.NAME_COLLISION
+        for first in range(0, len(valid), CHUNK_KEYS):
+            rows = valid[first : first + CHUNK_KEYS]
+            series[rows] = self._find_or_add(keys.take(rows))
+        faults[(series == ABSENT) & (faults == 0)] = Cause.TOO_MANY_SERIES
+        if len(spelt := np.flatnonzero((faults == 0) & (keys.splits > 0))):
+            faults[spelt[self.splits(series[spelt]) != keys.splits[spelt]]] = Cause.NAME_COLLISION
         return np.where(faults, -faults, series).astype(np.int32)
 
     def _find_or_add(self, keys: Keys) -> Ids:
-        while True:
-            series = self._index.find(keys)
-            unknown = series == ABSENT
-            fitting = series_room.fitting(keys, unknown, self.size, self._max_series)
-            # A series that so far was only written by name takes its first spelling.
-            first_spelling = ~unknown & (keys.splits > 0) & (self._splits[series] == 0)
-            rows = np.flatnonzero(fitting | first_spelling)
-            if not len(rows):
-                return series
-            news = keys.take(rows)
-            if self._backend.append_catalogue(self._chunks, _encode(news)):
-                series[rows] = self._apply(news)
-                return series
-            self.catch_up()
+        of_jobs = job_hashes(keys) > 0
 
-    def _apply(self, keys: Keys) -> Ids:
-        with self._reading:
-            self._index = self._index.with_room(keys)
-            series = self._index.find(keys, create=True)
-            self._splits = grown(self._splits, self._index.series.size)
-            rows = np.flatnonzero((self._splits[series] == 0) & (keys.splits > 0))
-            spelt, first = np.unique(series[rows], return_index=True)
-            self._splits[spelt] = keys.splits[rows[first]]
-            self._chunks, self._size = self._chunks + 1, self._index.series.size
+        def room(keys: Keys, unknown: Mask, size: int) -> Mask:
+            return series_room.fitting(keys, unknown & ~of_jobs, size, self._max_series)
+
+        series = self.ordinary.register(keys, room)
+        if len(rows := np.flatnonzero(of_jobs & (series == ABSENT))):
+            series[rows] = self._jobs.register(keys.take(rows))
         return series
 
-    @contextlib.contextmanager
-    def _holding_index(self) -> Iterator[LabelIndex]:
-        with self._reading:
-            yield self._index
+    def select(
+        self,
+        matchers: Sequence[Matcher],
+        near: Near | None = None,
+        check: Callable[[], None] | None = None,
+    ) -> Ids:
+        """The series that satisfy every matcher, in rising order; all of them for none.
 
-    def select(self, matchers: Sequence[Matcher]) -> Ids:
-        return matching.select(self._holding_index, matchers)
+        Without `near` or a job's id, that reads every volume which has such metrics and labels.
+        `check` is called between them, and may raise.
+        """
+        found = []
+        for log in self._logs(matchers, near):
+            found.append(log.select(matchers))
+            if check:
+                check()
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def has(self, matchers: Sequence[Matcher]) -> bool:
+        return any(len(log.select(matchers)) for log in self._logs(matchers))
+
+    def matching(self, series: Ids, matchers: Sequence[Matcher]) -> Mask:
+        found = self.select(matchers, lambda: [directory.as_ranges(series)])
+        return found.searchsorted(series, "right") > found.searchsorted(series)
+
+    def _logs(self, matchers: Sequence[Matcher], near: Near | None = None) -> Iterator[KeyLog]:
+        yield self.ordinary
+        full, open_volume = self._jobs.shelf
+        if full.size and (volumes := full.possible(matchers)):
+            wanted = volumes & volumes_in(near()) if near else volumes
+            yield from map(self._jobs.volume, sorted(wanted))
+        if open_volume.size:
+            yield open_volume
+
+    def _split(self, series: Ids) -> Iterator[tuple[Ints | slice, KeyLog]]:
+        """Rows of `series` with their log."""
+        if not self._jobs.size or not (is_of_job := series >= FIRST_JOB_SERIES).any():
+            yield slice(None), self.ordinary
+            return
+        if not is_of_job.all():
+            yield np.flatnonzero(~is_of_job), self.ordinary
+        rows = np.flatnonzero(is_of_job)
+        yield from ((rows[own], log) for own, log in self._jobs.split(series[rows]))
 
     def labels(self, series: Ids) -> LabelTable:
-        series = np.ascontiguousarray(series, np.int32)
-        with self._holding_index() as index:
-            words = index.words_of(series)
-            scopes = index.words.scopes[words]
-            labels = np.bincount(scopes).nonzero()[0]
-            if len(labels) > max(_USUAL_LABEL_NAMES, _MOST_CELLS // max(len(series), 1)):
-                raise BadInput(
-                    f"these {len(series):,} series have {len(labels):,} different label names "
-                    "between them, which is too many at once; select fewer series"
-                )
-            tokens = [index.column(label, series) for label in labels.tolist()]
-            codes = np.empty(index.words.size, np.int32)
-        codes[0], columns = 0, {}
-        for label, name, own in zip(labels.tolist(), index.texts(labels), tokens, strict=True):
-            values = words[scopes == label]
-            codes[values] = np.arange(1, len(values) + 1)
-            spell = self._spelt if len(values) <= _CACHED_VALUES else self._spell
-            columns[name] = Column(codes[own], spell(values.astype(np.int32).tobytes()))
-        return LabelTable(len(series), columns)
-
-    def _spell(self, words: bytes) -> list[str]:
-        return ["", *self._index.texts(np.frombuffer(words, np.int32).copy())]
+        parts = [(rows, log.labels(series[rows])) for rows, log in self._split(series)]
+        if len(parts) == 1:
+            return parts[0][1]
+        rows, tables = zip(*parts, strict=True)
+        check_table(len(series), len({label for table in tables for label in table.columns}))
+        return LabelTable.joined(tables).take(np.argsort(np.concatenate(rows), kind="stable"))
 
     def label_names(self, series: Ids | None = None) -> list[str]:
-        with self._reading:
-            if series is not None:
-                labels = self._index.labels_of(np.ascontiguousarray(series, np.int32))
-                return sorted(self._index.texts(labels))
-            names = self._index.texts(self._index.words_in(LABEL_NAMES))
-            return sorted([NAME, *names]) if self._index.series.size else []
+        if series is not None:
+            return _sorted(log.label_names(series[rows]) for rows, log in self._split(series))
+        full, open_volume = self._jobs.shelf
+        return _sorted([self.ordinary.label_names(), full.label_names(), open_volume.label_names()])
 
     def label_values(self, label: str, series: Ids | None = None) -> list[str]:
-        with self._holding_index() as index:
-            token = index.word(LABEL_NAMES, label)
-            if token == ABSENT:
-                return []
-            if series is None:
-                values = index.words_in(token)
-            else:
-                values = index.values_of(token, np.ascontiguousarray(series, np.int32))
-        return sorted(index.texts(values))
+        """Without `series`, that reads every volume which has the label, unless it is the name."""
+        if series is not None:
+            return _sorted(log.label_values(label, series[at]) for at, log in self._split(series))
+        if label == NAME:
+            full, open_volume = self._jobs.shelf
+            names = (log.label_values(NAME) for log in (self.ordinary, open_volume))
+            return _sorted([*names, full.metrics])
+        return _sorted(log.label_values(label) for log in self._logs([Matcher(label, "!=", "")]))
+
+    def metrics(self) -> Metrics:
+        full, open_volume = self._jobs.shelf
+        return summed(self.ordinary.metrics(), full.metrics, open_volume.metrics())
 
     def keys(self, series: Ids) -> list[bytes]:
-        return [
-            series_key(row.pop(NAME), row)
-            for first in range(0, len(series), _SPELT_AT_ONCE)
-            for row in self.labels(series[first : first + _SPELT_AT_ONCE]).rows()
-        ]
+        keys = np.empty(len(series), object)
+        for rows, log in self._split(series):
+            text, offsets, _ = log.keys(series[rows])
+            spans = itertools.starmap(slice, itertools.pairwise(offsets.tolist()))
+            keys[rows] = np.fromiter(map(text.tobytes().__getitem__, spans), object)
+        return list(keys)
 
     def splits(self, series: Ids) -> Ints:
         """How many bytes of each name were a line-protocol measurement; 0 if none was."""
-        with self._reading:
-            return self._splits[series].astype(np.int64)
+        splits = np.empty(len(series), np.int64)
+        for rows, log in self._split(series):
+            splits[rows] = log.splits(series[rows])
+        return splits
 
     def places(self, series: Ids) -> Ints:
         """The order of series in blocks: by metric, then by id, which is the low 32 bits."""
-        with self._reading:
-            return self._index.metrics(series).astype(np.int64) << 32 | series
+        metrics = np.empty(len(series), np.int64)
+        for rows, log in self._split(series):
+            own = series[rows]
+            metrics[rows] = log.name_numbers(own) if log is self.ordinary else _hashed(log, own)
+        return metrics << 32 | series
 
 
-def _encode(keys: Keys) -> bytes:
-    columns = (
-        keys.text[: keys.offsets[-1]],
-        np.diff(keys.offsets).astype("<u2"),
-        keys.splits.astype("<u2"),
-    )
-    return wrap(_Chunk(*(isal_zlib.compress(column.data) for column in columns)))
+def _hashed(log: KeyLog, series: Ids) -> Ints:
+    """A number for each series' metric that is the same in every volume."""
+    _, firsts, codes = np.unique(log.name_numbers(series), return_index=True, return_inverse=True)
+    names = log.labels(series[firsts]).texts(NAME)
+    return np.array([zlib.crc32(name.encode()) >> 5 for name in names])[codes]
+
+
+def _sorted(texts: Iterable[Iterable[str]]) -> list[str]:
+    # A set would lose what order there is, and make the sort many times slower.
+    return sorted(dict.fromkeys(itertools.chain.from_iterable(texts)))

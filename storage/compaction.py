@@ -99,11 +99,11 @@ def _slices_of_places(
         return
     blocks = np.concatenate(pages)
     blocks = blocks[np.argsort(blocks[:, directory.LAST_PLACE])]
-    series = np.arange(catalogue.size, dtype=np.int32) if series is None else series
-    present = np.zeros(len(series), np.bool_)
-    for part in parts:
-        present |= directory.in_ranges(reader.contents(part).series_ranges, series)
-    places = np.sort(catalogue.places(series[present]))
+    ranges = directory.united(reader.series_ranges(parts))
+    own = (
+        directory.ids_in(ranges) if series is None else series[directory.in_ranges(ranges, series)]
+    )
+    places = np.sort(catalogue.places(own))
     if parts[0].width_ns:
         places = field_places(places, ALL_FIELDS)
     # A block that straddles two slices is decoded twice, so take several from each part.

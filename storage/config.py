@@ -51,6 +51,9 @@ class CassandraUrl(NamedTuple):
         return cls(tuple(hosts), whole[2])
 
 
+_MOST_SERIES = 100_000_000  # with the tenth for alerts, below the ids of jobs
+
+
 class CassandraConfig(Section, frozen=True):
     replication: int | None = None  # of a new keyspace; by default 3, or all nodes if fewer
     datacenter: str = ""  # by default that of the URL's hosts
@@ -80,7 +83,7 @@ class StoreConfig(Section, frozen=True):
     retention: Duration | None = None
     retention_5m: Duration | None = None  # of the 5-minute rollups; at least as long
     retention_1h: Duration | None = None  # of the hourly ones; at least as long again
-    max_series: int = limits.SERIES  # the most series that it will ever hold
+    max_series: int = limits.SERIES  # the most series without a job_id that it will ever hold
     head_samples: int = 12_000_000  # unsealed samples in memory; a large fleet gets more by itself
     lease: Duration = Duration(10 * SECOND)  # how long a silent agent keeps its share of the work
 
@@ -95,8 +98,8 @@ class StoreConfig(Section, frozen=True):
                 "retention, retention_5m and retention_1h must each be at least as long as the "
                 "one before; one that is not set means for ever"
             )
-        if not 0 < self.max_series < 2**30:
-            raise ValueError(f"max_series must be from 1 to {2**30 - 1}")
+        if not 0 < self.max_series <= _MOST_SERIES:
+            raise ValueError(f"max_series must be from 1 to {_MOST_SERIES}")
         if self.lease < SECOND:
             raise ValueError("lease must be at least 1s")
         if self.head_samples < 1000:

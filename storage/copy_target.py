@@ -10,6 +10,7 @@ from rackloop.core.errors import BadInput, Damaged, Unavailable
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.documents import Documents, Listed
 from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.key_chunks import FIRST_LOGS, chunk_name
 from rackloop.storage.manifest import MANIFEST, UNFINISHED, Manifest, Part
 from rackloop.storage.positions import Position, read_positions, save_positions
 
@@ -61,11 +62,11 @@ class CopyTarget:
     def mark_whole(self, part: Part) -> None:
         self._note(replace(self._ledger, whole=self._ledger.whole | {part}))
 
-    def add_chunk(self, position: int, chunk: bytes) -> None:
+    def add_chunk(self, log: int, position: int, chunk: bytes) -> None:
         self._confirm()
-        self._backend.append_catalogue(position, chunk)
-        back = next(self._backend.read_catalogue(position), None)
-        self._expect(back == chunk, f"catalogue chunk {position}")
+        self._backend.append_catalogue(log, position, chunk)
+        back = next(self._backend.read_catalogue(log, position), None)
+        self._expect(back == chunk, chunk_name(log, position))
 
     def add_records(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
         self._confirm()
@@ -126,7 +127,8 @@ class CopyTarget:
         if (earlier or self._ledger).store != source.store:
             raise self.refusal("holds another store")
         if earlier is None:
-            if not self._version and next(self._backend.read_catalogue(0), None):
+            firsts = (next(self._backend.read_catalogue(log, 0), None) for log in FIRST_LOGS)
+            if not self._version and any(firsts):
                 raise self.refusal("holds another store")
         elif not self._ledger_version:
             raise self.refusal("is the original of this store (are FROM and TO swapped?)")

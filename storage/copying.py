@@ -14,6 +14,7 @@ from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copy_target import CopyTarget
 from rackloop.storage.documents import Documents
+from rackloop.storage.key_chunks import SUMMARIES, arrivals, chunk_name
 from rackloop.storage.manifest import Manifest, Part
 from rackloop.storage.positions import positions_for_copy
 from rackloop.storage.walking import Entry, Progress
@@ -86,10 +87,20 @@ class Copier:
 
     def _copy_catalogue(self) -> list[str]:
         faults = []
-        present = list(self._destination.read_catalogue(0))
+        # The volume that was open at the last copy shows a divergence, even if it is full now.
+        was_open = arrivals(sum(1 for _ in self._destination.read_catalogue(SUMMARIES, 0)))
+        if next(self._destination.read_catalogue(was_open, 0), None):
+            faults += self._copy_log(was_open, walking.chunks(self._source, was_open))
+        for log, chunks in walking.catalogue(self._source):
+            faults += self._copy_log(log, chunks)
+        return faults
+
+    def _copy_log(self, log: int, chunks: Iterable[walking.Entry]) -> list[str]:
+        faults = []
+        present = list(self._destination.read_catalogue(log, 0))
         position = -1
-        for position, chunk in walking.chunks(self._source):
-            if fault := walking.fault_of(chunk, f"catalogue chunk {position}"):
+        for position, chunk in chunks:
+            if fault := walking.fault_of(chunk, chunk_name(log, position)):
                 faults.append(fault)
             if position < len(present):
                 if not fault and chunk != present[position]:
@@ -98,7 +109,7 @@ class Copier:
                 # No agent opens a store with such a chunk.
                 raise Damaged(f"{fault}; {self._target.place} keeps its earlier, usable state")
             else:
-                self._target.add_chunk(position, chunk or b"")
+                self._target.add_chunk(log, position, chunk or b"")
                 self._size += len(chunk or b"")
         if position + 1 < len(present):
             raise self._target.refusal("has series that the source lacks")

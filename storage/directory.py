@@ -1,11 +1,12 @@
 """How a part's blocks are found: a root blob lists pages, and each page lists blocks."""
 
 import zlib
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
-from rackloop.core.arrays import Ids, Ints, Mask
+from rackloop.core.arrays import Ids, Ints, Mask, offsets_of
 from rackloop.core.jit import kernel
 from rackloop.storage.pieces import count_below
 
@@ -64,9 +65,24 @@ def _touching(columns: Ints, places: Ints, start_ns: int, end_ns: int, found: In
 
 def as_ranges(series: Ids) -> Ints:
     """The edges of the ranges of consecutive ids."""
-    present = np.zeros(int(series.max(initial=0)) + 2, np.int8)
-    present[series] = 1
-    return np.flatnonzero(np.diff(present, prepend=0))
+    rising = np.sort(series).astype(np.int64)
+    firsts = rising[np.diff(rising, prepend=-2) > 1]
+    lasts = rising[np.diff(rising, append=2**32) > 1]
+    return np.column_stack([firsts, lasts + 1]).ravel()
+
+
+def ids_in(edges: Ints) -> Ids:
+    """Of all the ranges, rising."""
+    firsts, counts = edges[::2], edges[1::2] - edges[::2]
+    shifts = (firsts - offsets_of(counts)[:-1]).astype(np.int32)
+    return np.arange(counts.sum(), dtype=np.int32) + shifts.repeat(counts)
+
+
+def united(ranges: Sequence[Ints]) -> Ints:
+    """The edges of what lies in any of these ranges."""
+    firsts, ends = (np.sort(np.concatenate([each[at::2] for each in ranges])) for at in (0, 1))
+    apart = firsts[1:] > ends[:-1]
+    return np.sort(np.concatenate([firsts[:1], firsts[1:][apart], ends[:-1][apart], ends[-1:]]))
 
 
 def in_ranges(edges: Ints, series: Ids | Ints) -> Mask:

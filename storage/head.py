@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackloop.core.arrays import Ids, Ints, grown, offsets_of
+from rackloop.core.arrays import Ids, Ints, Mask, grown, offsets_of
 from rackloop.core.clock import EARLIEST, LATEST
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.core.words import prefetch
+from rackloop.storage import directory
 from rackloop.storage.pieces import Piece, allocate, cut_to_size
+from rackloop.storage.slots import Slots
 
 WRAPAROUND = False
 
@@ -47,7 +49,9 @@ class Head:
     def __init__(self, slots: int, started_ns: int) -> None:
         """Memory for `slots` is reserved, and taken from the system only as it is filled."""
         self._pages = _reserve(slots // PAGE + 1)
-        self._chains = np.zeros((0, 3), np.int32)
+        self._numbers = Slots()  # of the series that have samples or events
+        self._chains = np.zeros((1, 3), np.int32)  # by those numbers
+        self._ranges = 1, np.zeros(0, np.int64)  # of the first so many
         self._totals = np.array([0, 0, LATEST, EARLIEST])
         self._event_bytes = 0
         self._lock = threading.Lock()
@@ -72,9 +76,12 @@ class Head:
         """The oldest and newest time; the wrong way round while the head is empty."""
         return int(self._totals[_OLDEST]), int(self._totals[_NEWEST])
 
-    def append(self, samples: Samples, events: Sequence[Event], series_count: int) -> None:
+    def append(self, samples: Samples, events: Sequence[Event]) -> None:
         with self._lock:
-            self._chains = grown(self._chains, series_count)
+            if events:
+                self._numbers.take(np.array([event.series for event in events], np.int32))
+            samples = Samples(self._numbers.take(samples.series), *samples[1:])
+            self._chains = grown(self._chains, self._numbers.size)
             row = _append(samples, 0, self._chains, self._pages, self._totals)
             while row < samples.size:
                 self._grow()
@@ -96,19 +103,32 @@ class Head:
         self._pages = larger
 
     def series(self) -> Ids:
+        """Those that have samples, in no order."""
         with self._lock:
-            return np.flatnonzero(self._chains[:, _COUNT]).astype(np.int32)
+            return self._numbers.series[self._chains[: self._numbers.size, _COUNT] > 0]
+
+    def series_ranges(self) -> Ints:
+        """Of those that have samples or events."""
+        with self._lock:
+            series = self._numbers.series
+        known, ranges = self._ranges
+        if known < len(series):
+            ranges = directory.united([ranges, directory.as_ranges(series[known:])])
+            self._ranges = len(series), ranges
+        return ranges
+
+    def has(self, series: Ids) -> Mask:
+        """Samples or events."""
+        with self._lock:
+            return self._numbers.find(series) > 0
 
     def counts(self, series: Ids) -> Ids:
         with self._lock:
-            counts = self._chains[:, _COUNT]
-        # A count only rises, so writers need not wait while very many are looked up.
-        return grown(counts, int(series.max(initial=0)) + 1)[series]
+            return self._chains[self._numbers.find(series), _COUNT]
 
     def _chains_of(self, series: Ids) -> Ids:
         with self._lock:
-            self._chains = grown(self._chains, int(series.max(initial=0)) + 1)
-            return self._chains.take(series, axis=0)
+            return self._chains.take(self._numbers.find(series), axis=0)
 
     def read(self, series: Ids, start_ns: int, end_ns: int) -> Piece:
         chains = self._chains_of(series)

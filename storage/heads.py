@@ -36,8 +36,8 @@ class Heads:
         frozen = self.frozen
         return [frozen.head, self.active] if frozen else [self.active]
 
-    def add(self, samples: Samples, events: Sequence[Event], series_count: int) -> None:
-        self.active.append(samples, events, series_count)
+    def add(self, samples: Samples, events: Sequence[Event]) -> None:
+        self.active.append(samples, events)
         self.records += 1
         if samples.size >= _BULK_SAMPLES and samples.times[0] < self._clock() - DAY:
             self._history += samples.size

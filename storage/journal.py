@@ -36,10 +36,11 @@ _LENGTH, _KIND_SHIFT, _HAS_SERIES, _HAS_TIME = 0x0F, 4, 0x40, 0x80
 
 class Record(msgspec.Struct, array_like=True):
     stamp: int = 0  # the writer's hybrid clock
-    series_count: int = 0  # how much of the catalogue the writer knew
+    series_count: int = 0  # how many ordinary series the writer knew
     size: int = 0
     packed: memoryview = memoryview(b"")
     events: list[Event] = []
+    job_series_count: int = 0
 
     def samples(self) -> Samples:
         samples = Samples.empty(self.size)
@@ -48,14 +49,17 @@ class Record(msgspec.Struct, array_like=True):
 
 
 def make_records(
-    samples: Samples, events: Sequence[Event], stamp: int, series_count: int
+    samples: Samples, events: Sequence[Event], stamp: int, extent: tuple[int, int]
 ) -> list[Record]:
-    records = []
+    records, (ordinary, of_jobs) = [], extent
     for start in range(0, samples.size, _RECORD_SAMPLES):
         some = samples.take(slice(start, start + _RECORD_SAMPLES))
         packed = np.empty(some.size * _LONGEST_SAMPLE + PADDING, np.uint8)
-        records.append(Record(stamp, series_count, some.size, packed.data[: _pack(some, packed)]))
-    return records + [Record(stamp, series_count, events=chunk) for chunk in in_chunks(events)]
+        used = packed.data[: _pack(some, packed)]
+        records.append(Record(stamp, ordinary, some.size, used, [], of_jobs))
+    for chunk in in_chunks(events):
+        records.append(Record(stamp, ordinary, events=chunk, job_series_count=of_jobs))
+    return records
 
 
 def read_record(blob: bytes, name: str) -> Record:

@@ -143,7 +143,8 @@ class Keeper:
 
         with self._writing_parts() as new_part:
             writer, spared = new_part(), []
-            if len(lasting := self._catalogue.select([LASTING])):
+            near = functools.partial(self._reader.series_ranges, day.raw)
+            if len(lasting := self._catalogue.select([LASTING], near)):
                 reading = self._reader, self._catalogue, between_slices
                 for places, runs in merged_slices(day.raw, *reading, lasting):
                     writer.add_runs(places, runs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackloop.core.arrays import Bytes, Ids, Ints, Mask, grown
+from rackloop.core.arrays import Bytes, Ids, Ints, Mask, grown, offsets_of
 from rackloop.core.interner import ABSENT, Interner, intern, stands_at
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.keys import Keys, word_end
@@ -114,6 +114,14 @@ class LabelIndex(NamedTuple):
         """The tokens of the label names that any of these series has."""
         return np.bincount(self.words.scopes[self.words_of(series)]).nonzero()[0]
 
+    def keys(self, series: Ids) -> Keys:
+        """Without their splits."""
+        lengths = np.empty(len(series), np.int64)
+        _spell_keys(self, self.tokens, series, lengths, np.zeros(0, np.uint8))
+        text = np.zeros(lengths.sum() + PADDING, np.uint8)
+        _spell_keys(self, self.tokens, series, lengths, text)
+        return Keys(text, offsets_of(lengths), np.zeros(len(series), np.int64))
+
     def metrics(self, series: Ids) -> Ids:
         return self.tokens[self.series.offsets[series] // _TOKEN_BYTES]
 
@@ -165,6 +173,28 @@ def _find(
                 index.earlier[entry] = index.postings[tokens[entry], LATEST]
                 index.postings[tokens[entry], LATEST] = next_series
                 index.postings[tokens[entry], COUNT] += 1
+
+
+@inlined
+def _spell_word(words: Interner, word: int, text: Bytes, end: int) -> int:
+    start, length = words.offsets[word], words.offsets[word + 1] - words.offsets[word]
+    for offset in range(length if len(text) else 0):
+        text[end + offset] = words.text[start + offset]
+    return end + length  # type: ignore[no-any-return]
+
+
+@kernel
+def _spell_keys(index: LabelIndex, tokens: Ids, series: Ids, lengths: Ints, text: Bytes) -> None:
+    """Into zeros. Only measures them if `text` is empty."""
+    end = 0
+    for row in range(len(series)):
+        start = end
+        for entry in _entries(index.series.offsets, series[row]):
+            label = index.words.scopes[tokens[entry]]
+            if label != NAME_TOKEN:
+                end = _spell_word(index.words, label, text, end + 1) + 1
+            end = _spell_word(index.words, tokens[entry], text, end)
+        lengths[row] = end - start
 
 
 @kernel

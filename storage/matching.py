@@ -75,14 +75,19 @@ def _passing(index: LabelIndex, condition: _Condition, series: Ids) -> Ids:
     return index.having(series, listed, not condition.excludes)
 
 
+def choices(matcher: Matcher) -> frozenset[str] | None:
+    """The only values that satisfy it, if it lists them."""
+    return None if matcher.operator.startswith("!") else _literals(matcher)
+
+
 def _literals(matcher: Matcher) -> frozenset[str] | None:
     if matcher.operator in ("=", "!="):
         return frozenset([matcher.value])
-    return _choices(matcher.value)
+    return _alternatives(matcher.value)
 
 
 @functools.lru_cache(maxsize=32)
-def _choices(pattern: str) -> frozenset[str] | None:
+def _alternatives(pattern: str) -> frozenset[str] | None:
     choice = _CHOICE.fullmatch(pattern)
     return choice and frozenset((choice[1] or choice[2] or "").replace("\\", "").split("|"))
 

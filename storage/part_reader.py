@@ -65,6 +65,9 @@ class PartReader:
     def contents_of(self, parts: Sequence[Part]) -> list[Contents]:
         return self._roots.get(parts)
 
+    def series_ranges(self, parts: Sequence[Part]) -> list[Ints]:
+        return [root.series_ranges for root in self.contents_of(parts)]
+
     def pieces(
         self, parts: Sequence[Part], selection: Selection, start_ns: int, end_ns: int
     ) -> Iterator[Piece]:

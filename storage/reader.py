@@ -1,6 +1,6 @@
 """What queries need from a store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from rackloop.core.arrays import Ids, Mask
@@ -12,8 +12,7 @@ from rackloop.storage.summaries import Field
 
 
 class SeriesIndex(Protocol):
-    def select(self, matchers: Sequence[Matcher]) -> Ids:
-        """The series that satisfy every matcher, in rising order; all of them for none."""
+    def matching(self, series: Ids, matchers: Sequence[Matcher]) -> Mask: ...
 
     def labels(self, series: Ids) -> LabelTable: ...
 
@@ -29,6 +28,18 @@ class Reader(Protocol):
 
     @property
     def catalogue(self) -> SeriesIndex: ...
+
+    def select(
+        self,
+        matchers: Sequence[Matcher],
+        start_ns: int,
+        end_ns: int,
+        check: Callable[[], None] | None = None,
+    ) -> Ids:
+        """The series that satisfy every matcher, in rising order; all of them for none.
+
+        It may leave out those that have nothing in the range. `check` may raise to stop it.
+        """
 
     def read(self, series: Ids, start_ns: int, end_ns: int, max_samples: int = ...) -> Runs:
         """One run for each of `series`, which are distinct, in their order.

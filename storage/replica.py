@@ -168,7 +168,7 @@ class Replica:
         if confirm:
             confirm()  # with the journal listed, so that a later fence closes it
         self._stamp = max(self._stamp + 1, self._clock())
-        records = make_records(samples, events, self._stamp, self._catalogue.size)
+        records = make_records(samples, events, self._stamp, self._catalogue.extent)
         # After a failure nobody knows which records arrived, so the journal is given up.
         self._usable = False
         self._backend.append_journal(self._journal, self._sequence, [*map(wrap, records)])
@@ -220,21 +220,25 @@ class Replica:
     def _restart(self, manifest: Manifest) -> None:
         """Begin again where the parts end. Readers keep the old picture until this is whole."""
         self._manifest = manifest
-        self.heads = Heads(self._head_slots, self._catalogue.size, self._clock)
+        self.heads = Heads(self._head_slots, self._catalogue.size_in_memory, self._clock)
         self._follower = Follower(self._backend, manifest.journals, self._counters)
         self._recent = RecentRecords()
         self._repeats.forget()
 
     def _take(self, stamp: int) -> None:
-        if any(record.series_count > self._catalogue.size for record in self._follower.waiting()):
-            self._catalogue.catch_up()
-        series_count = self._catalogue.size
+        if self._backend.shared:
+            ordinary, of_jobs = self._catalogue.extent
+            waiting = self._follower.waiting()
+            if any(
+                each.series_count > ordinary or each.job_series_count > of_jobs for each in waiting
+            ):
+                self._catalogue.catch_up()
         for journal, record in self._follower.take(stamp):
             if self._backend.shared:
                 for samples, events in self._recent.add(journal, record):
-                    self.heads.add(samples, events, series_count)
+                    self.heads.add(samples, events)
             else:
-                self.heads.add(record.samples(), record.events, series_count)
+                self.heads.add(record.samples(), record.events)
             if journal != self._journal:
                 self._stamp = max(self._stamp, record.stamp)
                 self._repeats.changes(record.events)
@@ -247,7 +251,7 @@ class Replica:
         finished = frozenset(
             each for each, cursor in cursors if cursor.complete and not cursor.waiting
         )
-        self.heads.freeze(self._manifest.seals, ends, finished, self._catalogue.size)
+        self.heads.freeze(self._manifest.seals, ends, finished, self._catalogue.size_in_memory)
         self.picture = Picture(self._manifest, self.heads.all)
         assert self.heads.frozen
         return self.heads.frozen

@@ -14,6 +14,7 @@ from rackloop.core.batch import Batch
 from rackloop.core.clock import EARLIEST, LATEST, SECOND, Clock, system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Damaged, Unavailable
+from rackloop.core.labels import Matcher
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.core.series import NAME
@@ -53,7 +54,7 @@ class Store:
     ) -> None:
         self.config = config
         self.shared = backend.shared
-        self.catalogue = Catalogue(backend, config.max_series)
+        self.catalogue = Catalogue(backend, config.max_series, clock)
         self.documents = Documents(backend)
         self.leases = Leases(backend, config.lease / SECOND)
         self._fenced: dict[str, int] = {}
@@ -180,6 +181,16 @@ class Store:
             raise Damaged(f"deleted everywhere but in damaged parts: {deletion.failure}")
         return deletion is None
 
+    def select(
+        self,
+        matchers: Sequence[Matcher],
+        start_ns: int,
+        end_ns: int,
+        check: Callable[[], None] | None = None,
+    ) -> Ids:
+        near = functools.partial(self._look, start_ns, end_ns, View.series_ranges)
+        return self.catalogue.select(matchers, near, check)
+
     def read(self, series: Ids, start_ns: int, end_ns: int, max_samples: int = sys.maxsize) -> Runs:
         places = self.catalogue.places(series)
         return self._look(start_ns, end_ns, lambda view: view.read(places, max_samples))
@@ -229,7 +240,8 @@ class Store:
         manifest, heads = self._replica.picture
         raw = [part for part in manifest.parts if not part.width_ns]
         gauges = {
-            "rackloop_store_series": self.catalogue.size,
+            "rackloop_store_series": self.catalogue.extent.ordinary,
+            "rackloop_store_job_series": self.catalogue.extent.of_jobs,
             "rackloop_store_head_samples": sum(head.samples for head in heads),
             "rackloop_store_sealed_samples": sum(part.samples for part in raw),
             "rackloop_store_parts": len(raw),

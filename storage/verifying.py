@@ -23,6 +23,7 @@ from rackloop.storage.envelope import unwrap
 from rackloop.storage.jobs import pages
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.journal import Record
+from rackloop.storage.key_chunks import chunk_name, is_packed
 from rackloop.storage.manifest import Part
 from rackloop.storage.part_reader import Contents, PartReader
 from rackloop.storage.summaries import ALL_FIELDS, field_places
@@ -61,9 +62,10 @@ class _Checker:
         self._backend = backend
         self.journal_samples = self.journal_size = self.document_size = 0
         self.catalogue_faults = [
-            f"{fault}. No series can be read, and blocks are checked by checksum only."
-            for position, chunk in walking.chunks(backend)
-            if (fault := walking.fault_of(chunk, f"catalogue chunk {position}"))
+            f"{fault}. {_affected_by(log)}, and blocks are checked by checksum only."
+            for log, chunks in walking.catalogue(backend)
+            for position, chunk in chunks
+            if (fault := walking.fault_of(chunk, chunk_name(log, position)))
         ]
         self.catalogue = None if self.catalogue_faults else Catalogue(backend, max_series=0)
 
@@ -84,8 +86,8 @@ class _Checker:
             unplaced, after = [], f" after {arrival}"
             self.journal_samples += record.size
             self.journal_size += len(blob or b"")
-            series = [int(samples.series.max(initial=-1)), *(e.series for e in record.events)]
-            if lacking := self._lacking(max(series) + 1):
+            of_events = np.array([event.series for event in record.events], np.int64)
+            if lacking := self._lacking(np.append(samples.series, of_events)):
                 yield f"{name}, written at {arrival}, {lacking}."
         yield from (f"{fault}." for fault in unplaced)
 
@@ -112,9 +114,12 @@ class _Checker:
         except (Damaged, *_UNDECODABLE) as error:
             cause = _cause(error, part.blob_name("directory block", part.root))
             return [f"{cause}. It affects all {part.samples:,} samples of the part."]
-        if lacking := self._lacking(int(contents.series_ranges.max(initial=0))):
+        if lacking := self._lacking(contents.series_ranges[1::2] - 1):
             return [f"{part.blob_name('directory block', part.root)} {lacking}."]
-        places = self._places(contents)
+        try:
+            places = self._places(contents)
+        except Damaged as error:
+            return [f"{error}. It affects series of jobs {_times(*span)}."]
         if part.width_ns:
             places = field_places(places, ALL_FIELDS)
         faults = list(self._check_pages(part, contents, places, progress))
@@ -173,20 +178,18 @@ class _Checker:
         _expect(bool(directory.in_ranges(contents.series_ranges, series).all()), name)
         _expect(all(part.oldest_ns <= event.time_ns <= part.newest_ns for event in events), name)
 
-    def _lacking(self, series_count: int) -> str | None:
-        if self.catalogue and self.catalogue.size < series_count:
+    def _lacking(self, series: Ints) -> str | None:
+        if self.catalogue and not self.catalogue.extent.covers(series).all():
             self.catalogue.catch_up()
-            if (lacking := series_count - self.catalogue.size) > 0:
-                return f"refers to up to {lacking:,} series that the catalogue has lost"
+            if not self.catalogue.extent.covers(series).all():
+                return "refers to series that the catalogue has lost"
         return None
 
     def _places(self, contents: Contents) -> Ints:
         """Of the part's series, sorted."""
         if self.catalogue is None:
             return np.zeros(0, np.int64)
-        series = np.arange(contents.series_ranges.max(initial=0), dtype=np.int32)
-        own = series[directory.in_ranges(contents.series_ranges, series)]
-        return np.sort(self.catalogue.places(own))
+        return np.sort(self.catalogue.places(directory.ids_in(contents.series_ranges)))
 
     def _fault(self, cause: str, entry: Ints, places: Ints) -> str:
         times = _times(int(entry[directory.OLDEST]), int(entry[directory.NEWEST]))
@@ -202,6 +205,10 @@ class _Checker:
         if len(series) > len(shown):
             names.insert(-1, f"... {len(series) - len(shown):,} more")
         return "\n  ".join([f" in {len(series):,} series:", *names])
+
+
+def _affected_by(log: int) -> str:
+    return "The series of some jobs cannot be read" if is_packed(log) else "No series can be read"
 
 
 def _within(places: Ints, entry: Ints) -> Ints:

@@ -125,12 +125,15 @@ class View(NamedTuple):
             days |= set((numbers + self.start_ns // DAY).tolist())
         return days
 
+    def series_ranges(self) -> list[Ints]:
+        """Of the series that may have samples or events in it."""
+        sealed = self.reader.series_ranges(self.remnants + self.parts)
+        return sealed + [head.series_ranges() for head in self.heads]
+
     def active(self, series: Ids) -> Mask:
         active = np.zeros(len(series), np.bool_)
         for head in self.heads:
-            active |= head.counts(series) > 0
-            if head.events:
-                active |= np.isin(series, [event.series for event in head.events])
+            active |= head.has(series)
         # Parts mostly hold the same series.
         tried = set()
         for _, ranges, _ in reversed(self.reader.contents_of(self.remnants + self.parts)):

@@ -5,7 +5,7 @@ and series are only added, so that order misses nothing that was acknowledged be
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +13,7 @@ import msgspec
 from rackloop.core.errors import BadInput, Damaged
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap
+from rackloop.storage.key_chunks import ORDINARY, SUMMARIES, arrivals, packed
 from rackloop.storage.manifest import MANIFEST, UNFINISHED, Manifest, Part, read_manifest
 
 BLOBS_AT_ONCE = 64
@@ -46,8 +47,16 @@ def fault_of(blob: bytes | None, name: str) -> str | None:
     return None
 
 
-def chunks(backend: Backend) -> Iterator[Entry]:
-    return _entries(backend.read_catalogue, 0, _LONGEST_GAP)
+def chunks(backend: Backend, log: int) -> Iterator[Entry]:
+    return _entries(functools.partial(backend.read_catalogue, log), 0, _LONGEST_GAP)
+
+
+def catalogue(backend: Backend) -> Iterator[tuple[int, Iterable[Entry]]]:
+    """The logs that are in use, each with its chunks. A summary comes after its volume."""
+    summaries = list(chunks(backend, SUMMARIES))
+    for log in (ORDINARY, *map(packed, range(len(summaries))), arrivals(len(summaries))):
+        yield log, chunks(backend, log)
+    yield SUMMARIES, summaries
 
 
 def records(backend: Backend, journal: int) -> Iterator[Entry]:

@@ -1,6 +1,5 @@
 """The operator that aggregates signals over each running job's nodes."""
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -21,10 +20,7 @@ from rackloop.core.job_reports import Occupancy
 from rackloop.core.labels import Column, LabelTable
 from rackloop.core.series import NAME
 
-log = logging.getLogger(__name__)
-
 REPORTING = "job:reporting_nodes"
-WITHHELD = "rackloop_job_series_withheld"
 STATISTICS = ("sum", "mean", "median", "min", "max")
 DECILES = ("p10", "p20", "p30", "p40", "p60", "p70", "p80", "p90")
 
@@ -51,7 +47,7 @@ class JobAggregation:
         self._sources = {name: settings.signals.sources(name) for name in settings.aggregated()}
         every_source = [source for own in self._sources.values() for source in own]
         self.inputs = [text for source in every_source for text in source[1:] if text]
-        names = [*(f"job:{series_name(name)}" for name in self._sources), REPORTING, WITHHELD]
+        names = [*(f"job:{series_name(name)}" for name in self._sources), REPORTING]
         self.outputs = [{NAME: name} for name in names]
 
     def evaluate(self, querier: Querier, steps: Steps, latest: Grid) -> list[Grid]:
@@ -62,30 +58,7 @@ class JobAggregation:
             readings = LiveReadings(querier, steps, jobs.nodes, self.inputs)
             for signal, sources in self._sources.items():
                 results += jobs.aggregate(signal, sources, readings)
-        withheld = np.zeros(steps.size)
-        if sum(each.labels.size for each in results) > occupancy.series_room:
-            wanted = grids.stack(results)
-            allowed = self._allowed(wanted, querier, latest, occupancy.series_room)
-            results, withheld = [grids.take(wanted, allowed)], wanted.present[~allowed].sum(axis=0)
-        before = grids.select(latest, {NAME: WITHHELD})
-        if withheld.any() and not before.values[before.present].any():
-            log.warning(
-                "new jobs get no aggregates, since the store holds 90% of the series that it may; "
-                "raise max_series in [store], or name fewer signals in [jobs]"
-            )
-        labels = LabelTable.from_rows([{NAME: WITHHELD}])
-        health = Grid(labels, steps, withheld[None].astype(float), np.ones((1, steps.size), bool))
-        return [*results, health]
-
-    def _allowed(self, wanted: Grid, querier: Querier, latest: Grid, room: int) -> Mask:
-        """The series that exist, and all those of as many more jobs as there is room for."""
-        names = "|".join(output[NAME] for output in self.outputs)
-        stored = querier.grid(f'last_over_time({{{NAME}=~"{names}"}}[1h])', wanted.steps)
-        _, (own, *known) = rows.unite([wanted.labels, latest.labels, stored.labels])
-        is_new = ~np.isin(own, np.concatenate(known))
-        jobs, firsts = rows.distinct(wanted.labels.only(["cluster", "job_id"]))
-        fits = np.bincount(jobs[is_new], minlength=len(firsts)).cumsum() <= room
-        return ~is_new | fits[jobs]
+        return results
 
 
 class _Jobs:

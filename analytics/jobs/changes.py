@@ -19,6 +19,7 @@ from rackloop.storage.gaps import LONGEST_STEP_NS
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.jobs.table import JobTable
 from rackloop.storage.reader import SeriesIndex
+from rackloop.storage.slots import Slots
 
 EVERYWHERE = ""
 
@@ -40,22 +41,24 @@ class ReadingChanges:
         self._reach_ns = max([LONGEST_STEP_NS, *(each.reach_ns for each in watched)])
         self._hosts = Nodes({})
         self._hosts.add(["\0ignored", EVERYWHERE])
-        self._known = 0
-        self._host_of, self._newest = np.zeros(1, np.int32), np.zeros(1, np.int64)  # by series
+        self._forget_series()
         self._starts, self._ends = np.zeros((2, 0), np.int64)
 
     def note(self, samples: Samples) -> None:
-        if (size := int(samples.series.max(initial=0)) + 1) > self._known:
-            self._learn(size)
-        hosts = self._host_of.take(samples.series)
+        if self._slots.is_crowded:
+            self._forget_series()
+        slots = self._slots.take(samples.series)
+        if self._slots.size > self._known:
+            self._learn()
+        hosts = self._host_of.take(slots)
         rows = np.flatnonzero(hosts != _IGNORED)
-        hosts, series, times = hosts.take(rows), samples.series.take(rows), samples.times.take(rows)
+        hosts, slots, times = hosts.take(rows), slots.take(rows), samples.times.take(rows)
         # A reading completes the line from the one before. If it is late, that one is unknown.
-        before = self._newest.take(series)
+        before = self._newest.take(slots)
         starts = np.maximum(times - self._reach_ns, np.where(before < times, before, 0))
         np.minimum.at(self._starts, hosts, starts)
         np.maximum.at(self._ends, hosts, times)
-        np.maximum.at(self._newest, series, times)
+        np.maximum.at(self._newest, slots, times)
 
     def take(self) -> list[Change]:
         hosts, names = np.flatnonzero(self._starts < LATEST), list(self._hosts.numbers)
@@ -71,13 +74,19 @@ class ReadingChanges:
         end_ns = min(end_ns + TARIFF_LOOKBACK_NS, LATEST)
         return Change(EVERYWHERE, max(0, start_ns - self._reach_ns), end_ns)
 
-    def _learn(self, size: int) -> None:
+    def _forget_series(self) -> None:
+        self._slots, self._known = Slots(), 1
+        self._host_of, self._newest = np.zeros(1, np.int32), np.zeros(1, np.int64)  # by slot
+
+    def _learn(self) -> None:
+        size, new = self._slots.size, self._slots.series[self._known :]
         self._host_of, self._newest = grown(self._host_of, size), grown(self._newest, size)
         for matchers, by_host, _ in sorted(self._watched, key=lambda each: not each.by_host):
-            series = self._catalogue.select(matchers)
-            if len(series := series[(self._known <= series) & (series < size)]):
-                codes, names = self._catalogue.labels(series).column("host")
-                self._host_of[series] = np.array(self._hosts.add(names))[codes * by_host]
+            if len(rows := np.flatnonzero(self._catalogue.matching(new, matchers))):
+                codes, names = self._catalogue.labels(new[rows]).column("host")
+                self._host_of[self._known + rows] = np.array(self._hosts.add(names))[
+                    codes * by_host
+                ]
         more = len(self._hosts.numbers) - len(self._starts)
         self._starts = np.append(self._starts, np.full(more, LATEST))
         self._ends = np.append(self._ends, np.zeros(more, np.int64))

@@ -69,7 +69,7 @@ class Sensors:
         self.recipes = {
             name: [recipe_of(each, engine.parse) for each in own] for name, own in sources.items()
         }
-        self.exists = functools.cache(lambda matchers: len(store.catalogue.select(matchers)) > 0)
+        self.exists = functools.cache(store.catalogue.has)
 
     def measure(
         self, signal: str, window: Window, places: Places, coarse: bool = False
@@ -111,14 +111,19 @@ class Sensors:
         return tariffs
 
     def power_labels(self, window: Window | None = None) -> Iterator[LabelTable]:
-        """Of the series behind the power signal: all, or those that may have readings then."""
+        """Of the series behind the power signal that may have readings then.
+
+        Without a window, all but those of earlier jobs.
+        """
         for term in (term for recipe in self.recipes[POWER] for term in recipe):
             if term.matchers and not term.optional:
-                series = self.store.catalogue.select(term.matchers)
                 if window:
                     reach_ns = max(LONGEST_STEP_NS, term.longest_ns)
-                    start_ns, end_ns = window.start_ns - reach_ns, window.end_ns + reach_ns
-                    series = series[self.store.active(series, start_ns, end_ns)]
+                    span = window.start_ns - reach_ns, window.end_ns + reach_ns
+                    series = self.store.select(term.matchers, *span)
+                    series = series[self.store.active(series, *span)]
+                else:
+                    series = self.store.catalogue.select(term.matchers, near=list)
                 yield self._labels(term, series)
             elif term.sampled and window:
                 steps = Steps.between(window.start_ns, window.end_ns + MINUTE, MINUTE)
@@ -130,7 +135,7 @@ class Sensors:
 
         A label that is no job's cluster may be another name for any of them.
         """
-        if not (labelled := self.store.catalogue.label_values("cluster")):
+        if not (labelled := self.store.catalogue.ordinary.label_values("cluster")):
             return {}
         if len(of_jobs := self._table.clusters()) < 2:
             of_jobs = set()
@@ -181,7 +186,9 @@ class Sensors:
             grid = self._grid(functools.reduce(push_down, narrowing, term.sampled), steps)
             labels = grid.labels
         else:
-            series = self.store.catalogue.select([*term.matchers, *narrowing])
+            reach_ns = DAY + term.longest_ns
+            span = window.start_ns - reach_ns, window.end_ns + reach_ns
+            series = self.store.select([*term.matchers, *narrowing], *span)
             labels = self._labels(term, series)
         found = places.find(labels)
         rows = np.flatnonzero((found >= 0) & places.wanted[found])

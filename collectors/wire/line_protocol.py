@@ -20,6 +20,7 @@ from rackloop.core.keys import Keys
 from rackloop.core.receipt import LISTED_REFUSALS, Receipt, Refusal
 from rackloop.core.samples import Admitted, Event, Samples
 from rackloop.core.series import TEXT
+from rackloop.core.series_ids import REMEMBERED_JOB_SERIES, count_of_jobs
 from rackloop.core.words import PADDING
 
 PRECISIONS = {
@@ -130,6 +131,8 @@ class LineParser:
             raise BadInput(f"db: {Cause.NAME_TOO_LONG.explanation}")
         if self._table.size + len(self._scopes) > 2 * self._resolved + _SPARE_TOKENS:
             self._forget()  # most of the table is the debris of refused lines
+        elif self._of_jobs > REMEMBERED_JOB_SERIES:
+            self._forget()
         sender = options.db, options.host, options.rename
         scope = self._scopes.setdefault(sender, -1 - len(self._scopes))
         explicit_ns = unit_ns == 1 and bool(options.precision)
@@ -143,7 +146,7 @@ class LineParser:
         self._table.used[0] = 1
         self._links = np.zeros((len(self._table.scopes), 2), np.int32)
         self._scopes: dict[Hashable, int] = {}
-        self._resolved = 0
+        self._resolved = self._of_jobs = 0
 
     def _grow(self) -> None:
         self._table = self._table.with_room(1, scanner.TOKEN_BYTES + 1)
@@ -164,6 +167,7 @@ class LineParser:
             found = np.where(faults, -faults, self._register(keys, options.host))
             self._links[some, scanner.SERIES] = found + (found >= 0)
             self._resolved += int(np.count_nonzero(found >= 0))
+            self._of_jobs += count_of_jobs(found)
         series[rows] = filled = self._links[tokens, scanner.SERIES] - 1
         return bool((filled >= 0).all())
 

@@ -64,7 +64,6 @@ class RemoteWriteDecoder:
         self._rewritten = np.empty(_USUAL_BYTES + PADDING, np.uint8)
         self._symbols = _symbols_for(_USUAL_BYTES)
         self._tokens = self._room.rows.series[:0]
-        self._series_count = 0
         self._forget(0)
 
     def decode(
@@ -103,6 +102,7 @@ class RemoteWriteDecoder:
             self._forget(now_ns)
 
     def _forget(self, now_ns: int) -> None:
+        self._series_count = 0
         self._table = Interner.empty()
         self._table.used[0], self._table.scopes[0] = 1, -1
         self._links = np.zeros((len(self._table.scopes), 2), np.int32)
@@ -170,7 +170,7 @@ class RemoteWriteDecoder:
             found = -found
             found[whole] = self._register(keys.take(whole), host)
             known[some] = found + (found >= 0)
-            self._series_count = max(self._series_count, int(found.max()))
+            self._series_count += int(np.count_nonzero(found >= 0))
         series = known[np.abs(tokens)]
         return np.where(tokens < 0, -Cause.NATIVE_HISTOGRAM, series - (series > 0)).astype(np.int32)
 

@@ -47,7 +47,7 @@ HEALTH = Dashboard(
             "CPU of the agent", "ratio", by("host", "sum", "rate(rackloop_cpu_seconds_total[2m])")
         ),
         lines("Memory of the agent", "bytes", by("host", "sum", "rackloop_resident_bytes")),
-        lines("Series", "", Query("max(rackloop_store_series)", "stored")),
+        lines("Series, but for those of jobs", "", Query("max(rackloop_store_series)", "stored")),
         lines(
             "Size of the store",
             "bytes",

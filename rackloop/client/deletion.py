@@ -13,7 +13,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     selector: str
     start_ns: int | None = None  # by default the oldest stored time
     end_ns: int | None = None  # by default the newest
-    known_series: int | None = None  # from a dry run: series that are younger are spared
+    known_series: tuple[int, int] | None = None  # from a dry run: younger ones are spared
     dry_run: bool = False
 
 
@@ -22,7 +22,7 @@ class Plan(msgspec.Struct):
     examples: list[str]
     start_ns: int
     end_ns: int
-    known_series: int
+    known_series: tuple[int, int]
     number: int | None = None  # to ask about, once it has been started
 
 

@@ -95,4 +95,3 @@ class Occupancy(msgspec.Struct, frozen=True):
 
     runs: list[Job]  # with only their ids, clusters, times and nodes
     twins: dict[str, str]  # host names that several clusters may use, and their own if known
-    series_room: int  # how many more series aggregates may make

@@ -1,5 +1,6 @@
 """The labels of many series as columns, and the matchers that select series."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -42,12 +43,16 @@ class Column(NamedTuple):
         recoded[kept] = np.arange(len(kept))
         return Column(recoded[self.codes], [self.values[code] for code in kept])
 
-    def followed_by(self, other: "Column") -> "Column":
-        if self.values is other.values:
-            return Column(np.concatenate([self.codes, other.codes]), self.values)
-        first, second = self.compact(), other.compact()
-        both = Column.of([*first.values, *second.values])
-        return both.take(np.concatenate([first.codes, second.codes + len(first.values)]))
+    @classmethod
+    def joined(cls, columns: Sequence["Column"]) -> "Column":
+        """The rows of each in turn."""
+        if all(column.values is columns[0].values for column in columns):
+            return cls(np.concatenate([column.codes for column in columns]), columns[0].values)
+        columns = [column.compact() for column in columns]
+        every = cls.of(value for column in columns for value in column.values)
+        starts = itertools.accumulate((len(column.values) for column in columns), initial=0)
+        rows = [column.codes + start for column, start in zip(columns, starts, strict=False)]
+        return every.take(np.concatenate(rows))
 
 
 @dataclass(frozen=True)
@@ -97,13 +102,17 @@ class LabelTable:
     def with_column(self, label: str, column: Column) -> "LabelTable":
         return LabelTable(self.size, {**self.columns, label: column})
 
-    def followed_by(self, other: "LabelTable") -> "LabelTable":
-        """These rows, then those of `other`."""
+    @classmethod
+    def joined(cls, tables: Sequence["LabelTable"]) -> "LabelTable":
+        """The rows of each in turn."""
         columns = {
-            label: self.column(label).followed_by(other.column(label))
-            for label in sorted({*self.columns, *other.columns})
+            label: Column.joined([table.column(label) for table in tables])
+            for label in sorted({label for table in tables for label in table.columns})
         }
-        return LabelTable(self.size + other.size, columns)
+        return cls(sum(table.size for table in tables), columns)
+
+    def followed_by(self, other: "LabelTable") -> "LabelTable":
+        return self.joined([self, other])
 
     def groups(self) -> tuple[Ints, Ints]:
         """Number the distinct rows: each row's number, and the first row with each number."""

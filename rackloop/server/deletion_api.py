@@ -13,6 +13,7 @@ from rackloop.core.series import format_series, key_labels
 from rackloop.core.timetext import format_time
 from rackloop.server.gate import GRANT
 from rackloop.server.responses import json_response
+from rackloop.storage.catalogue import Extent
 from rackloop.storage.promql.parse import selector_matchers
 from rackloop.storage.store import Store
 
@@ -42,9 +43,9 @@ def routes(store: Store) -> list[web.RouteDef]:
 def _submit(store: Store, request: Request, token_name: str) -> Plan:
     matchers = selector_matchers(request.selector)
     store.catch_up()
-    known = store.catalogue.size if request.known_series is None else request.known_series
+    known = Extent(*request.known_series or store.catalogue.extent)
     series = store.catalogue.select(matchers)
-    series = series[series < known]
+    series = series[known.covers(series)]
     if not len(series):
         raise BadInput(f"no series matches {request.selector}; `rackloop sensors` lists them")
     start_ns, end_ns = _range(store, request)

@@ -35,9 +35,8 @@ def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]
         end_ns = _integer(request, "end_ns", LATEST)
 
         def pieces() -> Iterator[bytes]:
-            yield from export_pieces(
-                store, _selected(store, request), start_ns, end_ns, file_format
-            )
+            series = _selected(store, request, start_ns, end_ns)
+            yield from export_pieces(store, series, start_ns, end_ns, file_format)
 
         return await _stream(request, pieces(), _CONTENT_TYPES[file_format], _last_line, executor)
 
@@ -47,8 +46,8 @@ def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]
         def pieces() -> Iterator[bytes]:
             form = Form(body, request.rel_url.raw_query_string)
             filters = [each for text in form.texts("filter") for each in selector_matchers(text)]
-            series = _matching(store, form.texts("match[]"), filters)
             start_ns, end_ns = form.integer("start_ns", EARLIEST), form.integer("end_ns", LATEST)
+            series = _matching(store, form.texts("match[]"), start_ns, end_ns, filters)
             yield from column_pieces(store, series, start_ns, end_ns, form.texts("with"))
 
         return await _stream(
@@ -60,7 +59,8 @@ def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]
             if "match[]" not in request.query:
                 return json_response(metrics(store))
             limit = max(0, _integer(request, "limit", _LISTED_SERIES))
-            return json_response(latest_readings(store, _selected(store, request), limit, clock()))
+            series = _selected(store, request, EARLIEST, LATEST)
+            return json_response(latest_readings(store, series, limit, clock()))
 
         return await asyncio.get_running_loop().run_in_executor(executor, answer)
 
@@ -105,17 +105,25 @@ def _last_line(cause: str) -> bytes:
     return download.FAILURE + cause.encode() + b"\n"
 
 
-def _matching(store: Store, selectors: Sequence[str], filters: Sequence[Matcher] = ()) -> Ids:
+def _matching(
+    store: Store,
+    selectors: Sequence[str],
+    start_ns: int,
+    end_ns: int,
+    filters: Sequence[Matcher] = (),
+) -> Ids:
     """The series that match any selector and all filters."""
     if not selectors:
         raise BadInput("give a selector in match[]")
-    found = [store.catalogue.select([*selector_matchers(text), *filters]) for text in selectors]
+    found = [
+        store.select([*selector_matchers(text), *filters], start_ns, end_ns) for text in selectors
+    ]
     return found[0] if len(found) == 1 else np.unique(np.concatenate(found))
 
 
-def _selected(store: Store, request: web.Request) -> Ids:
+def _selected(store: Store, request: web.Request, start_ns: int, end_ns: int) -> Ids:
     """Sorted by key, so that equal stores answer alike."""
-    series = _matching(store, request.query.getall("match[]", []))
+    series = _matching(store, request.query.getall("match[]", []), start_ns, end_ns)
     keys = store.catalogue.keys(series)
     return series[sorted(range(len(keys)), key=keys.__getitem__)]
 

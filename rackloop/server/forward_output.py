@@ -15,6 +15,7 @@ from rackloop.core.counters import Counters
 from rackloop.core.samples import Event, Runs, Samples
 from rackloop.core.series import FLOAT, INT, NAME, STALE_BITS, UINT, key_labels, series_key
 from rackloop.storage.catalogue import Catalogue
+from rackloop.storage.slots import Slots
 
 log = logging.getLogger(__name__)
 
@@ -41,17 +42,24 @@ class Output:
         self._writer = LineWriter()
         self._booleans = Booleans()
         self._logged: set[str] = set()
+        self._forget_series()
+        counters.add("rackloop_forward_samples_total", 0, forward=name)
+
+    def _forget_series(self) -> None:
+        self._slots = Slots()
         self._owners: dict[bytes, int] = {}  # of each head, so that no two series merge
-        # By series: its lines up to the value, and 1 plus the split from which that was made.
+        # By slot: its series' lines up to the value, and 1 plus the split from which that was made.
         self._heads = np.zeros(0, object)
         self._spelt = np.zeros(0, np.int32)
         self._merging: Mask = np.zeros(0, np.bool_)
         self._suspect: Mask = np.zeros(0, np.bool_)
-        counters.add("rackloop_forward_samples_total", 0, forward=name)
 
     def send(self, samples: Samples, events: Sequence[Event]) -> None:
         """Of two with one series and time, the later in the order given is sent later."""
-        samples = self._sayable(samples)
+        if self._slots.is_crowded:
+            self._forget_series()
+        # From here on, slots stand for the series.
+        samples = self._sayable(samples._replace(series=self._slots.take(samples.series)))
         # Unsigned numbers and earlier refusals go apart, where they cannot spoil a request.
         apart = self._suspect.copy()
         apart[samples.series[samples.kinds == UINT]] = True
@@ -63,7 +71,7 @@ class Output:
                 self._count(some.series, self._deliver_numbers(text.splitlines(keepends=True)))
         for first in range(0, len(events), _LINES_A_REQUEST):
             texts = events[first : first + _LINES_A_REQUEST]
-            series = np.array([event.series for event in texts], np.int32)
+            series = self._slots.take(np.array([event.series for event in texts], np.int32))
             rows = np.flatnonzero(self._distinct(series)).tolist()
             lines = [self._writer.event(self._heads[series[row]], *texts[row][1:]) for row in rows]
             if lines:
@@ -114,13 +122,13 @@ class Output:
 
     def _distinct(self, series: Ids) -> Mask:
         """Makes the heads, and refuses the rows whose series InfluxDB would take for another."""
-        size = int(series.max(initial=-1)) + 1
+        size, ids = self._slots.size, self._slots.series
         self._heads, self._spelt = grown(self._heads, size), grown(self._spelt, size)
         self._merging, self._suspect = grown(self._merging, size), grown(self._suspect, size)
-        new = np.unique(series[self._spelt[series] != self._catalogue.splits(series) + 1])
+        new = np.unique(series[self._spelt[series] != self._catalogue.splits(ids[series]) + 1])
         if len(new):
-            splits = self._catalogue.splits(new)
-            keys = map(self._as_sent, self._catalogue.keys(new))
+            splits = self._catalogue.splits(ids[new])
+            keys = map(self._as_sent, self._catalogue.keys(ids[new]))
             for each, key, split in zip(new.tolist(), keys, splits.tolist(), strict=True):
                 head = self._heads[each] = self._writer.head(key, split)
                 self._merging[each] = self._owners.setdefault(head, each) != each

@@ -1,6 +1,7 @@
 """One forward: it takes the store's feed, and pays that feed's debts from the stored samples."""
 
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from rackloop.server.forward_output import Output
 from rackloop.storage.chore import Chore
 from rackloop.storage.feed import Feed
 from rackloop.storage.promql.parse import selector_matchers
+from rackloop.storage.slots import Slots
 from rackloop.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,8 @@ class Forwarder:
         self._clock = clock
         self._matchers = [selector_matchers(selector) for selector in config.select]
         self._start_ns = config.start_ns
-        self._chosen: Mask = np.zeros(0, np.bool_)
+        self._slots = Slots()
+        self._chosen: Mask = np.zeros(1, np.bool_)  # by slot
         self.lease = f"forward {config.title}"
         self.chore = Chore(self.lease, self._work, PERIOD_S, counters)
         self._influx = Influx(config.target(), _TIMEOUT_S)
@@ -120,24 +123,25 @@ class Forwarder:
             feed.save()
             self._saved_s = time.monotonic()
 
-    def _choice(self) -> Mask:
-        """By id, which series are forwarded."""
-        catalogue = self._store.catalogue
-        if (size := catalogue.size) > len(self._chosen):
-            found = np.concatenate([catalogue.select(matchers) for matchers in self._matchers])
-            self._chosen = np.zeros(size, np.bool_)
-            self._chosen[found[found < size]] = True
-        return self._chosen
+    def _are_chosen(self, series: Ids) -> Mask:
+        if self._slots.is_crowded:
+            self._slots, self._chosen = Slots(), self._chosen[:1]
+        slots = self._slots.take(series)
+        if len(new := self._slots.series[len(self._chosen) :]):
+            found = [self._store.catalogue.matching(new, matchers) for matchers in self._matchers]
+            self._chosen = np.append(self._chosen, np.any(found, axis=0))
+        return self._chosen[slots]
 
     def _send(self, feed: Feed, samples: Samples, events: list[Event]) -> None:
         self.chore.leave_if_stopping()
         if self._feed() is not feed:
             raise Unavailable("this agent no longer holds its lease")
         self._save_if_due(feed)
-        chosen, start_ns = self._choice(), self._start_ns
+        events = [event for event in events if event.time_ns >= self._start_ns]
+        chosen = self._are_chosen(np.array([event.series for event in events], np.int32))
         self._output.send(
-            samples.take(chosen[samples.series] & (samples.times >= start_ns)),
-            [event for event in events if chosen[event.series] and event.time_ns >= start_ns],
+            samples.take(self._are_chosen(samples.series) & (samples.times >= self._start_ns)),
+            list(itertools.compress(events, chosen)),
         )
 
     def _pay_some(self, feed: Feed) -> None:
@@ -152,7 +156,8 @@ class Forwarder:
         debt = feed.next_debt()
         assert debt
         start_ns, end_ns = max(debt[0], self._start_ns), debt[1]
-        series = np.flatnonzero(self._choice()).astype(np.int32)
+        found = [self._store.select(matchers, start_ns, end_ns) for matchers in self._matchers]
+        series = np.unique(np.concatenate(found))
         for first in range(0, len(series), _GROUP_SERIES):
             for samples in self._stored(series[first : first + _GROUP_SERIES], start_ns, end_ns):
                 self._send(feed, samples, [])

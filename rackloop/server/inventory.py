@@ -1,6 +1,5 @@
 """Which metrics exist, and what each series last read."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,31 +10,18 @@ from rackloop.core.arrays import Ids, Ints, Mask
 from rackloop.core.clock import EARLIEST, LATEST, MINUTE
 from rackloop.core.errors import BadInput
 from rackloop.core.samples import Runs
-from rackloop.core.series import NAME, key_labels
+from rackloop.core.series import key_labels
 from rackloop.server.export import halve, without_markers
 from rackloop.storage.store import Store
 
-_TABLE_CELLS = 2_000_000
 _RECENT_NS = 5 * MINUTE
 _READ_SAMPLES = 500_000
 
 
 def metrics(store: Store) -> list[Metric]:
     """Sorted by name."""
-    counts: Counter[str] = Counter()
-    labels: defaultdict[str, set[str]] = defaultdict(set)
-    series = store.catalogue.select([])
-    # A table has a cell for each series and label, whether or not the series has that label.
-    rows = max(1, _TABLE_CELLS // max(1, len(store.catalogue.label_names())))
-    for first in range(0, len(series), rows):
-        columns = dict(store.catalogue.labels(series[first : first + rows]).columns)
-        codes, names = columns.pop(NAME)
-        for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
-            counts[names[code]] += int(count)
-        for label, column in columns.items():
-            for code in np.unique(codes[column.codes > 0]):
-                labels[names[code]].add(label)
-    return [Metric(name, counts[name], sorted(labels.get(name, ()))) for name in sorted(counts)]
+    metrics = sorted(store.catalogue.metrics().items())
+    return [Metric(name, count, sorted(labels)) for name, (count, labels) in metrics]
 
 
 def latest_readings(store: Store, series: Ids, limit: int, now_ns: int) -> Listing:

@@ -21,7 +21,6 @@ from rackloop.server.responses import error_response, json_response
 from rackloop.server.services import Service
 from rackloop.server.sharing import caught_up
 from rackloop.storage.promql.budget import Budget
-from rackloop.storage.series_room import limit_for_jobs
 
 if TYPE_CHECKING:
     from rackloop.analytics.jobs.sensors import Sensors
@@ -96,7 +95,7 @@ def routes(context: Context) -> Routes:
         return json_response(await run(request, for_periods, work))
 
     async def occupancy(request: web.Request) -> web.Response:
-        period, store = parameters(request, _Period), context.store
+        period = parameters(request, _Period)
 
         def work(sensors: "Sensors") -> Occupancy:
             from rackloop.analytics.jobs.table_views import EXTENT, started_runs
@@ -104,8 +103,7 @@ def routes(context: Context) -> Routes:
             runs = started_runs(
                 context.jobs, EXTENT, since_ns=period.since_ns, until_ns=period.until_ns
             )
-            room = limit_for_jobs(store.config.max_series) - store.catalogue.size
-            return Occupancy(runs, sensors.twins, max(0, room))
+            return Occupancy(runs, sensors.twins)
 
         return json_response(await run(request, None, work))
 

@@ -64,7 +64,7 @@ def _has_work(context: Context) -> bool:
         [Matcher(NAME, "=", "job_cpu_seconds_total")],
         *(own for each in sources for own in stored_selectors(each.expr, context.engine.virtual)),
     ]
-    return any(len(context.store.catalogue.select(matchers)) for matchers in selectors)
+    return any(map(context.store.catalogue.has, selectors))
 
 
 async def _aggregate_unasked(context: Context) -> None:

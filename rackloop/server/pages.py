@@ -58,7 +58,7 @@ def routes(context: Context) -> Routes:
 
     async def site(request: web.Request) -> web.Response:
         span = await asyncio.to_thread(context.store.span)
-        hosts = await asyncio.to_thread(context.store.catalogue.label_values, "host")
+        hosts = await asyncio.to_thread(context.store.catalogue.ordinary.label_values, "host")
         return json_response(
             Site(
                 simulated=context.simulated,

@@ -67,18 +67,17 @@ class Listings:
     def _selected(self, call: Call) -> Ids:
         """Of the stored series."""
         series = np.zeros(0, np.int32)
+        start_ns, end_ns = call.form.time_ns("start", EARLIEST), call.form.time_ns("end", LATEST)
+        is_timed = "start" in call.form or "end" in call.form
         for matchers in _selections(call):
             call.budget.check()
             if not self._engine.virtual.name_in(matchers):
-                own = self._catalogue.select(matchers)
+                if is_timed:
+                    own = self._store.select(matchers, start_ns, end_ns, call.budget.check)
+                else:
+                    own = self._catalogue.select(matchers, check=call.budget.check)
                 series = np.union1d(series, own) if len(series) else own
-        if "start" in call.form or "end" in call.form:
-            start_ns, end_ns = (
-                call.form.time_ns("start", EARLIEST),
-                call.form.time_ns("end", LATEST),
-            )
-            series = series[self._store.active(series, start_ns, end_ns)]
-        return series
+        return series[self._store.active(series, start_ns, end_ns)] if is_timed else series
 
     def _virtual_names(self, call: Call) -> list[str]:
         """For selections by name alone."""

@@ -23,10 +23,10 @@ def check_format(version: int, where: object) -> None:
 class Backend(Protocol):
     shared: bool  # whether other agents may be using it at the same time
 
-    def append_catalogue(self, position: int, chunk: bytes) -> bool:
+    def append_catalogue(self, log: int, position: int, chunk: bytes) -> bool:
         """Write the chunk unless that position is taken. All writers agree on the outcome."""
 
-    def read_catalogue(self, position: int) -> Iterator[bytes]:
+    def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
         """The chunks from `position` on."""
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:

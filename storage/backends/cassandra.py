@@ -12,8 +12,6 @@ from rackloop.storage.backends.cassandra_schema import prepare_keyspace
 from rackloop.storage.backends.cassandra_session import Session
 from rackloop.storage.config import CassandraConfig
 
-_CATALOGUE = 0  # the one owner in its table
-
 
 class CassandraBackend:
     shared = True
@@ -43,15 +41,15 @@ class CassandraBackend:
                 raise BadInput(str(error)) from error
             raise
 
-    def append_catalogue(self, position: int, chunk: bytes) -> bool:
-        key = _CATALOGUE, self._chunks.bucket(position), position
+    def append_catalogue(self, log: int, position: int, chunk: bytes) -> bool:
+        key = log, self._chunks.bucket(position), position
         return self._session.claim(
             lambda mark: self._append_chunk.bind((*key, chunk, mark)),
             winner=lambda: self._session.run(self._chunk_mark, *key)[0][0],
         )
 
-    def read_catalogue(self, position: int) -> Iterator[bytes]:
-        return self._chunks.read_from(_CATALOGUE, position)
+    def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
+        return self._chunks.read_from(log, position)
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
         self._journals.write(journal, sequence, records)

@@ -137,15 +137,19 @@ class SqliteBackend:
             opened.callback(self._journal.close)
             self._opened = opened.pop_all()
 
-    def append_catalogue(self, position: int, chunk: bytes) -> bool:
+    def append_catalogue(self, log: int, position: int, chunk: bytes) -> bool:
         with self._store.writing() as database:
             statement = "INSERT OR IGNORE INTO catalogue VALUES (?, ?)"
-            return database.execute(statement, (position, chunk)).rowcount == 1
+            return database.execute(statement, (log << 32 | position, chunk)).rowcount == 1
 
-    def read_catalogue(self, position: int) -> Iterator[bytes]:
+    def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
         with self._store.reading() as database:
-            statement = "SELECT chunk FROM catalogue WHERE position >= ? ORDER BY position"
-            rows = database.execute(statement, (position,)).fetchall()
+            statement = (
+                "SELECT chunk FROM catalogue WHERE position BETWEEN ? AND ? ORDER BY position"
+            )
+            rows = database.execute(
+                statement, (log << 32 | position, (log + 1 << 32) - 1)
+            ).fetchall()
         return (chunk for (chunk,) in rows)
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
@@ -262,11 +266,11 @@ class ReadOnlySqliteBackend(SqliteBackend):
             opened.callback(self._journal.close)
             self._opened = opened.pop_all()
 
-    def read_catalogue(self, position: int) -> Iterator[bytes]:
+    def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
         """One at a time and up to the first gap, so that a missing chunk shows."""
         statement = "SELECT chunk FROM catalogue WHERE position = ?"
         with self._store.reading() as database:
-            while rows := database.execute(statement, (position,)).fetchall():
+            while rows := database.execute(statement, (log << 32 | position,)).fetchall():
                 yield rows[0][0]
                 position += 1
 

@@ -63,9 +63,9 @@ class Evaluator:
         return self.reader.catalogue.labels(series), self._selecting().samples(series, covered)
 
     def _select(self, node: nodes.Selector | nodes.RangeSelector, covered: Windows) -> Ids:
-        series = self.reader.catalogue.select(node.matchers)
+        first_ns = covered.first_ns - COARSEST_REACH_NS
+        series = self.reader.select(node.matchers, first_ns, covered.last_ns, self.budget.check)
         if len(series) * covered.ends.size > _FEW_POINTS:
-            first_ns = covered.first_ns - COARSEST_REACH_NS
             series = series[self.reader.active(series, first_ns, covered.last_ns)]
         self.budget.admit(len(series), 0)
         return series

@@ -30,7 +30,7 @@ def label_replace(grid: Grid, target: str, template: str, source: str, pattern: 
     replaced = Column.of(_checked(_expand(template, found)) if found else "" for found in matches)
     matched = np.array([found is not None for found in matches])[sources.codes]
     # Rows that do not match keep what they had.
-    both = grid.labels.column(target).followed_by(replaced.take(sources.codes))
+    both = Column.joined([grid.labels.column(target), replaced.take(sources.codes)])
     size = grid.labels.size
     labels = _assign(grid.labels, target, both.take(np.arange(size) + size * matched))
     if target == NAME:

@@ -50,7 +50,7 @@ def test_job_aggregation_keeps_the_contract():
     ]
     settings = load_jobs(Config({"jobs": {"signals": ["power", "memory"]}}))
     table = OperatorSection(name="jobs")
-    check_operator(lambda: JobAggregation(table, settings, lambda *_: Occupancy(jobs, {}, 10**6)))
+    check_operator(lambda: JobAggregation(table, settings, lambda *_: Occupancy(jobs, {})))
 
 
 class Copy:

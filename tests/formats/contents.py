@@ -42,7 +42,7 @@ def plain(value):
 
 def series_of(store):
     """By series: samples as time, kind and bits, and then events."""
-    ids = np.arange(store.catalogue.size, dtype=np.int32)
+    ids = store.catalogue.select([])
     names = [format_series(key_labels(key)) for key in store.catalogue.keys(ids)]
     runs = store.read(ids, EARLIEST, LATEST)
     rows = np.split(np.stack([runs.times, runs.kinds, runs.bits], axis=1), runs.offsets[1:-1])
@@ -54,7 +54,7 @@ def series_of(store):
 
 def rollups_of(store):
     """Of the first day, whose samples have expired: by width and field, each bucket's bits."""
-    ids, found = np.arange(store.catalogue.size, dtype=np.int32), {}
+    ids, found = store.catalogue.select([]), {}
     for width_ns in WIDTHS_NS:
         for field in Field:
             pieces = store.summaries(ids, START_NS, START_NS + DAY, width_ns, [field], 10**6)

@@ -229,7 +229,7 @@ def fuzz_journal(_folder):
     def read(blob):
         assert all(map(np.array_equal, read_record(blob, "it").samples(), samples))
 
-    yield Target(read, [wrap(*make_records(samples, [], 1, 1))], Damaged)
+    yield Target(read, [wrap(*make_records(samples, [], 1, (1, 0)))], Damaged)
 
 
 def fuzz_codecs(_folder):
@@ -245,7 +245,7 @@ def fuzz_codecs(_folder):
         piece = decode_block(blob, "it", series, series.astype(np.int64), EARLIEST, LATEST)
         assert as_lists(piece.runs) == as_lists(runs)
         samples = Samples(series.repeat(np.diff(runs.offsets)), *runs[1:])
-        [record] = make_records(samples, [], 1, 1)
+        [record] = make_records(samples, [], 1, (1, 0))
         assert all(map(np.array_equal, record.samples(), samples))
 
     yield Target(read, [struct.pack("<qqdd", -(2**63), 2**63 - 1, 0.1, -0.0)], NEVER)

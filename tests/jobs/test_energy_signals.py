@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from rackloop.analytics import evaluation, grids
-from rackloop.analytics.jobs.aggregation import DECILES, WITHHELD, JobAggregation
+from rackloop.analytics.jobs.aggregation import DECILES, JobAggregation
 from rackloop.analytics.jobs.config import job_operators, load_jobs
 from rackloop.analytics.jobs.table_views import EXTENT, started_runs
 from rackloop.analytics.local import Local
@@ -36,11 +36,10 @@ def values(site, expression, second):
     )
 
 
-def aggregation(site, most_series=10**6):
+def aggregation(site):
     def occupancy(since_ns, until_ns):
         runs = started_runs(site.table, EXTENT, since_ns=since_ns, until_ns=until_ns)
-        room = max(0, most_series - site.store.catalogue.size)
-        return Occupancy(runs, site.sensors().twins, room)
+        return Occupancy(runs, site.sensors().twins)
 
     (configured,) = job_operators(site.config)
     return JobAggregation(configured.config, site.settings, occupancy)
@@ -162,7 +161,6 @@ def test_aggregates_agree_with_a_naive_twin_at_once_and_step_by_step(site):
     functions = {"sum": sum, "mean": np.mean, "median": np.median, "min": min, "max": max}
     deciles = {name: lambda own, q=int(name[1:]): np.percentile(own, q) for name in DECILES}
     for second in range(900, 1530, 30):
-        expected[WITHHELD, at(second)] = 0
         for signal, name in (("power", "power_watts"), ("ipc", "ipc")):
             grid = site.engine.grid(f"signal:{name}", Steps.at(at(second)))
             rows = list(zip(grid.labels.rows(), grid.values[:, 0], strict=True))
@@ -196,18 +194,3 @@ def test_aggregates_end_with_their_job(site):
     backfill(site, aggregation(site), 0, 300)
     selector = 'job:power_watts{stat="sum"}'
     assert [len(values(site, selector, second)) for second in (0, 30, 90, 120)] == [0, 1, 1, 0]
-
-
-def test_job_series_leave_room_for_sensors(site, caplog):
-    for number in range(1, 4):
-        site.power(f"n{number}", HOUR, 100)
-        site.run(str(number), f"n{number}", 100 * number, 1000)
-    operator = aggregation(site, most_series=3 + 2 + 2 * 6 + 5)
-    for _ in range(2):  # a second time, it keeps what there is
-        backfill(site, operator, 0, 600)
-        assert list(values(site, "count by (job_id) (job:power_watts)", 600).items()) == [
-            ('{job_id="1"}', 5),
-            ('{job_id="2"}', 5),
-        ]
-        assert values(site, WITHHELD, 600) == {WITHHELD: 6}
-    assert "raise max_series" in caplog.text

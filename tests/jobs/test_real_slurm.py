@@ -318,9 +318,8 @@ def test_aggregates_cover_each_runs_nodes_and_time(site, story):
             return json.loads(connection.post_form("/api/v1/query", form))["data"]["result"]
 
     def has_passed_the_end():
-        return any(
-            each["values"][-1][0] > last_s for each in series("rackloop_job_series_withheld")
-        )
+        marks = series('rackloop_operator_interval_seconds{operator="job_aggregation"}')
+        return any(each["values"][-1][0] > last_s for each in marks)
 
     wait_until(has_passed_the_end, "the aggregation")
     assert expected == {

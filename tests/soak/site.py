@@ -103,7 +103,7 @@ class Agent(Local):
 
     def occupancy(self, since_ns, until_ns):
         runs = started_runs(self.table, EXTENT, since_ns=since_ns, until_ns=until_ns)
-        return Occupancy(runs, {}, 10**6)
+        return Occupancy(runs, {})
 
 
 class Site:

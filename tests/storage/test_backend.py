@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def test_a_catalogue_position_is_taken_once(backend):
-    assert backend.append_catalogue(0, b"a")
-    assert not backend.append_catalogue(0, b"b")
-    assert backend.append_catalogue(1, b"c")
-    assert list(backend.read_catalogue(0)) == [b"a", b"c"]
-    assert list(backend.read_catalogue(2)) == []
+    assert backend.append_catalogue(0, 0, b"a")
+    assert not backend.append_catalogue(0, 0, b"b")
+    assert backend.append_catalogue(0, 1, b"c")
+    assert list(backend.read_catalogue(0, 0)) == [b"a", b"c"]
+    assert list(backend.read_catalogue(0, 2)) == []
+    assert backend.append_catalogue(1, 0, b"d")
+    assert [list(backend.read_catalogue(log, 0)) for log in range(3)] == [[b"a", b"c"], [b"d"], []]
 
 
 def test_a_journal_is_read_up_to_its_first_gap(backend):
@@ -49,11 +51,11 @@ def test_only_the_current_version_of_a_register_can_be_replaced(backend):
 def test_long_logs_are_read_from_any_place(backend):
     items = [b"%d" % number for number in range(150)]
     for number, item in enumerate(items[:70]):
-        assert backend.append_catalogue(number, item)
+        assert backend.append_catalogue(0, number, item)
     backend.append_journal(2**62, 0, items[:1])
     backend.append_journal(2**62, 1, items[1:])
     for start in (0, 31, 32, 33, 64, 70, 149, 150):
-        assert list(backend.read_catalogue(start)) == items[start:70]
+        assert list(backend.read_catalogue(0, start)) == items[start:70]
         backend.trim_journal(2**62, start)
         assert list(backend.read_journal(2**62, start)) == items[start:]
     backend.append_journal(2**62, 150, [b"after all was trimmed"])
@@ -68,10 +70,10 @@ def test_the_largest_values_come_back(backend):
     backend.append_journal(1, 0, records)
     backend.put_blobs(1, 0, blobs)
     assert backend.swap_register("a", 0, noise)
-    assert backend.append_catalogue(0, noise)
+    assert backend.append_catalogue(0, 0, noise)
     assert list(backend.read_journal(1, 0)) == records
     assert backend.get_blobs(1, range(24)) == blobs
-    assert (backend.read_register("a"), list(backend.read_catalogue(0))) == ((1, noise), [noise])
+    assert (backend.read_register("a"), list(backend.read_catalogue(0, 0))) == ((1, noise), [noise])
 
 
 def test_what_was_dropped_can_be_written_anew(backend):
@@ -95,4 +97,4 @@ def test_of_rivals_for_a_position_exactly_one_wins(backend):
             assert backend.read_register("r") == (number + 1, winner)
             appends = [pool.submit(backend.append_catalogue, number, name) for name in names]
             [winner] = [name for name, each in zip(names, appends, strict=True) if each.result()]
-            assert list(backend.read_catalogue(number)) == [winner]
+            assert list(backend.read_catalogue(0, number)) == [winner]

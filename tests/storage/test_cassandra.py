@@ -124,12 +124,12 @@ def test_reads_meet_no_tombstones(cassandra, backend, keyspace):
         backend.put_blobs(number, 0, [b"blob"])
         backend.append_journal(2 + number, 0, [b"record"])
         assert backend.swap_register("a", number, b"")
-        assert backend.append_catalogue(number, b"chunk")
+        assert backend.append_catalogue(0, number, b"chunk")
         backend.drop_part(number)
         backend.drop_journal(2 + number)
     backend.trim_journal(1, 590)
     assert len(list(backend.read_journal(1, 590))) == 10
-    assert len(list(backend.read_catalogue(0))) == 40
+    assert len(list(backend.read_catalogue(0, 0))) == 40
     assert (backend.list_parts(), backend.list_journals()) == ([], [1])
     assert backend.read_register("a") == (40, b"")
     query = "SELECT table_name, max FROM system_views.tombstones_per_read WHERE keyspace_name = %s"
@@ -180,7 +180,7 @@ def test_an_append_whose_answer_was_lost_knows_its_own_chunk(backend):
 
     for first in (True, False):
         backend._session.run = losing_the_answer
-        assert backend.append_catalogue(0, b"same") == first
+        assert backend.append_catalogue(0, 0, b"same") == first
 
 
 def test_sealing_and_retention_free_the_disk_without_a_ttl(cassandra, site, keyspace):

@@ -49,7 +49,7 @@ def write_everything(backend, number):
     content = b"%d" % number
     backend.append_journal(1, number, [content])
     backend.put_blobs(1, number, [content])
-    once_available(lambda: backend.append_catalogue(number, content))
+    once_available(lambda: backend.append_catalogue(0, number, content))
     once_available(lambda: backend.swap_register("a", number, content))
 
 
@@ -57,7 +57,7 @@ def assert_holds(backend, count):
     contents = [b"%d" % number for number in range(count)]
     assert list(backend.read_journal(1, 0)) == contents
     assert backend.get_blobs(1, range(count)) == contents
-    assert list(backend.read_catalogue(0)) == contents
+    assert list(backend.read_catalogue(0, 0)) == contents
     assert backend.read_register("a") == (count, contents[-1])
 
 
@@ -92,7 +92,7 @@ def test_one_node_may_fail_but_not_two(cluster, backend):
         lambda: backend.put_blobs(1, 100, [b"refused"]),
         lambda: backend.swap_register("b", 0, b"refused"),
         lambda: list(backend.read_journal(1, 0)),
-        lambda: list(backend.read_catalogue(0)),
+        lambda: list(backend.read_catalogue(0, 0)),
         lambda: backend.get_blobs(1, [0]),
         lambda: backend.register_version("a"),
         backend.list_parts,

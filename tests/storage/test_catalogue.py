@@ -108,7 +108,7 @@ def test_malformed_keys_are_refused(backend, key, cause):
     assert catalogue.register(Keys.of([key, b"good"])).tolist() == [-cause, 0]
 
 
-def test_jobs_leave_room_for_sensors_and_those_for_alerts(backend):
+def test_sensors_leave_room_for_alerts_and_jobs_take_none(backend):
     catalogue = Catalogue(backend, 100)
 
     def taken(*kinds):
@@ -117,6 +117,6 @@ def test_jobs_leave_room_for_sensors_and_those_for_alerts(backend):
         assert set(series[series < 0].tolist()) == {-Cause.TOO_MANY_SERIES}
         return (series >= 0).sum(axis=1).tolist()
 
-    kinds = ("job_cpus", "job_id"), ("watts", "host"), ("ALERTS", "job_id")
-    assert taken(*kinds) == taken(*kinds) == [90, 10, 10]
+    kinds = ("job_cpus", "job_id"), ("watts", "host"), ("ALERTS", "host")
+    assert taken(*kinds) == taken(*kinds) == [200, 100, 10]
     assert taken(("rackloop_refused_total", "cause")) == [0]

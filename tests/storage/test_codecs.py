@@ -91,7 +91,9 @@ def test_journal_records_give_back_samples_and_events():
         series, np.sort(runs.times) * rng.choice([1, 1, 1, -1]), runs.bits, runs.kinds
     )
     events = [Event(number, -number, "é" * 100_000) for number in range(7)]
-    decoded = [read_record(wrap(record), "it") for record in make_records(samples, events, 0, 0)]
+    decoded = [
+        read_record(wrap(record), "it") for record in make_records(samples, events, 0, (0, 0))
+    ]
     assert len(decoded) > 3
     for got, given in zip(Samples.join([each.samples() for each in decoded]), samples, strict=True):
         assert np.array_equal(got, given)

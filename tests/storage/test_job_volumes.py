@@ -1,0 +1,262 @@
+"""Series of jobs, in volumes that are small enough here for a few jobs to fill many."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from rackloop.core.batch import Batch
+from rackloop.core.causes import Cause
+from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST
+from rackloop.core.config import Duration
+from rackloop.core.errors import BadInput, Damaged
+from rackloop.core.grid import Steps
+from rackloop.core.keys import Keys
+from rackloop.core.labels import Matcher
+from rackloop.core.samples import Event, Samples
+from rackloop.core.series import key_labels, series_key
+from rackloop.core.series_ids import FIRST_JOB_SERIES
+from rackloop.storage import directory, job_volumes, key_chunks
+from rackloop.storage.catalogue import Catalogue
+from rackloop.storage.config import StoreConfig
+from rackloop.storage.promql.engine import Engine
+from rackloop.storage.slots import Slots
+from rackloop.storage.volume_index import job_hashes
+from tests.storage.naive import NOW, contents
+from tests.storage.test_catalogue import naive_match
+from tests.storage.test_copying import copy, held, open_store, sql, verify
+
+VOLUME = 16
+
+
+@pytest.fixture(autouse=True)
+def small_volumes(monkeypatch):
+    monkeypatch.setattr(job_volumes, "VOLUME", VOLUME)
+    monkeypatch.setattr(job_volumes, "_LEAST_LOADED", 2)
+
+
+def keys_of(*jobs):
+    """A volume has those of four jobs."""
+    return [
+        series_key(name, {"job_id": str(job), "host": host})
+        for job in jobs
+        for name in ("job:watts", "job_cpus")
+        for host in ("a", "b")
+    ]
+
+
+def write(store, jobs, time_ns):
+    """Each job's value is its number."""
+    keys = keys_of(*jobs)
+    series = np.arange(len(keys), dtype=np.int32)
+    samples = Samples.of(series, np.full(len(keys), time_ns), np.repeat(list(jobs), 4))
+    assert not store.write(Batch(keys, samples)).refused
+
+
+def watts(store, selector, time_ns):
+    grid = Engine(store).grid(f"max by (job_id) ({selector})", Steps.at(time_ns))
+    return dict(zip(grid.labels.texts("job_id"), grid.values[:, 0].tolist(), strict=True))
+
+
+class Reads:
+    """A backend that notes which full volumes are read."""
+
+    def __init__(self, backend):
+        self.backend, self.volumes = backend, []
+
+    def __getattr__(self, name):
+        return getattr(self.backend, name)
+
+    def read_catalogue(self, log, position):
+        if key_chunks.is_packed(log):
+            self.volumes.append((log - key_chunks.packed(0)) // 2)
+        return self.backend.read_catalogue(log, position)
+
+
+def test_the_catalogue_answers_as_a_scan_does(backend):
+    rng, values = random.Random(1), ["", "1", "2", "3", "10", "é"]
+    keys = [
+        series_key(rng.choice("mno"), {label: rng.choice(values) for label in ("job_id", "x")})
+        for _ in range(300)
+    ] + [series_key("rare", {"job_id": "1", "y": "1"}), *keys_of(*range(20, 25))]
+    writers = Catalogue(backend, 30), Catalogue(backend, 30)
+    series = np.concatenate(
+        [rng.choice(writers).register(Keys.of(keys[at : at + 40])) for at in range(0, 321, 40)]
+    )
+    catalogue = Catalogue(backend, 30)
+    assert catalogue.keys(series) == keys
+    assert catalogue.register(Keys.of(keys)).tolist() == series.tolist()
+    assert catalogue.size == len(set(keys))
+    assert catalogue.labels(series).rows() == list(map(key_labels, keys))
+    rows = dict(sorted(zip(series.tolist(), map(key_labels, keys), strict=True)))
+    for _ in range(100 if backend.shared else 400):
+        matchers = [
+            Matcher(
+                rng.choice(["__name__", "job_id", "job_id", "x", "y"]),
+                rng.choice(["=", "!=", "=~", "!~"]),
+                rng.choice([*values, "m", "rare", "1|2", "1|", "1.*", ".+", "m|job.*"]),
+            )
+            for _ in range(rng.randint(0, 3))
+        ]
+        expected = [n for n, row in rows.items() if all(naive_match(row, m) for m in matchers)]
+        found = catalogue.select(matchers)
+        assert found.tolist() == expected, matchers
+        assert catalogue.has(matchers) == bool(expected)
+        if not backend.shared:
+            assert catalogue.matching(series[:50], matchers).tolist() == [
+                each in expected for each in series[:50]
+            ]
+            assert catalogue.label_names(found) == sorted({n for at in expected for n in rows[at]})
+    assert catalogue.label_names() == ["__name__", "host", "job_id", "x", "y"]
+    for label in catalogue.label_names():
+        expected = sorted({row[label] for row in rows.values() if label in row})
+        assert catalogue.label_values(label) == catalogue.label_values(label, series) == expected
+    assert catalogue.metrics()["job_cpus"] == (10, {"host", "job_id"})
+    assert sum(count for count, _ in catalogue.metrics().values()) == catalogue.size
+
+
+def test_racing_agents_give_each_key_one_id(backend):
+    def register(seed):
+        catalogue, jobs = Catalogue(backend, 10), random.Random(seed).sample(range(14), 14)
+        found = {job: catalogue.register(Keys.of(keys_of(job))).tolist() for job in jobs}
+        return [each for job in sorted(jobs) for each in found[job]]
+
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(register, range(3))
+    assert others == [first, first]
+    assert sorted(first) == list(range(FIRST_JOB_SERIES, FIRST_JOB_SERIES + 56))
+
+
+@pytest.mark.parametrize("later_jobs", [0, 3, 9])
+def test_a_series_keeps_its_first_spelling(backend, later_jobs):
+    def register(catalogue, split):
+        return catalogue.register(Keys.of(keys_of(0)[2:3])._replace(splits=np.array([split])))[0]
+
+    behind = Catalogue(backend, 10)
+    series = behind.register(Keys.of(keys_of(0)))[2]
+    Catalogue(backend, 10).register(Keys.of(keys_of(*range(1 + later_jobs))))
+    assert register(behind, 3) == series
+    Catalogue(backend, 10).register(Keys.of(keys_of(*range(20))))
+    assert [register(Catalogue(backend, 10), split) for split in (3, 0, 1)] == [
+        series, series, -Cause.NAME_COLLISION,
+    ]  # fmt: skip
+
+
+def test_only_the_volumes_that_a_query_needs_are_read(site):
+    store = site.open(max_series=10)
+    for day in range(5):
+        write(store, range(8 * day, 8 * day + 8), NOW - (5 - day) * 2 * DAY)
+    write(store, [1, 40], NOW)  # a job that runs long, and a new one
+    store.seal()
+    store.tidy()
+    opened = []
+    store = site.open(lambda backend: opened.append(Reads(backend)) or opened[0], max_series=10)
+
+    def read_for(selector, time_ns, jobs):
+        site.now_ns += HOUR
+        store.catalogue.catch_up()
+        assert store.catalogue.size_in_memory == 4
+        assert watts(store, selector, time_ns) == {str(job): job for job in jobs}
+        volumes, opened[0].volumes = opened[0].volumes, []
+        return volumes
+
+    assert read_for("node_load1", NOW, []) == []
+    assert read_for('job:watts{job_id="40"}', NOW, [40]) == []
+    assert read_for("job:watts", NOW, [1, 40]) == [0]
+    assert read_for('{host="a",__name__=~".*cpus"}', NOW - 6 * DAY, range(16, 24)) == [4, 5]
+    assert read_for('last_over_time(job:watts{job_id=~"9|30"}[30d])', NOW, [9, 30]) == [2, 7]
+    assert read_for("last_over_time(job:watts[30d])", NOW, range(41))
+    assert store.catalogue.size_in_memory == 2 * VOLUME + 4
+
+
+def test_old_jobs_take_late_samples_and_events_and_outlive_the_retention(site):
+    settings = {"max_series": 10, "retention": Duration(10 * DAY)}
+    write(site.open(**settings), range(30), NOW - 5 * DAY)
+    store = site.open(**settings)
+    write(store, [2], NOW - 2 * DAY)
+    store.write(Batch(keys_of(9), Samples.empty(), [Event(0, NOW - 2 * DAY, "done")]))
+    for _ in ("from the journal", "from parts"):
+        site.crash()
+        store = site.open(**settings)
+        found = store.select([Matcher("host", "=", "a")], NOW - 2 * DAY, NOW - 2 * DAY)
+        assert [each.text for each in store.events(found, EARLIEST, LATEST)] == ["done"]
+        assert watts(store, "job:watts", NOW - 2 * DAY) == {"2": 2}
+        store.seal()
+    site.now_ns += 7 * DAY
+    store.tidy()
+    assert store.resolutions()
+    kept = {key for key, samples in contents(store).items() if len(samples)}
+    assert kept == {key for key in keys_of(*range(30)) if b"job:" in key} | set(keys_of(2))
+    assert watts(store, "job:watts", NOW - 5 * DAY) == {str(job): job for job in range(30)}
+
+
+def test_endless_metric_names_are_refused_and_known_series_are_not(backend):
+    catalogue = Catalogue(backend, 10)
+    keys = Keys.of([series_key(f"m{number}", {"job_id": "1"}) for number in range(50)])
+    for _ in range(2):
+        assert (catalogue.register(keys) == -Cause.TOO_MANY_SERIES).tolist() == [
+            number >= 2 * VOLUME for number in range(50)
+        ]
+
+
+def test_backups_hold_the_volumes_and_damage_stays_in_one(tmp_path):
+    source, backup, restored = (StoreConfig(data=tmp_path / name) for name in "abc")
+    for jobs in (range(6), range(6, 23)):
+        with open_store(source) as store:
+            write(store, jobs, NOW - DAY * jobs[0])
+            expected = contents(store)
+        assert copy(source, backup).faults == verify(backup).faults == []
+        assert held(backup) == expected
+    assert verify(backup).series == 4 * 23
+
+    copy(backup, restored)
+    for config, first in ((source, 100), (restored, 200)):
+        with open_store(config) as store:
+            store.catalogue.register(Keys.of(keys_of(*range(first, first + 9))))
+        if config is source:
+            copy(source, backup)
+    with pytest.raises(BadInput, match="differs"):
+        copy(restored, backup)
+
+    sql(source, "store.db", "DELETE FROM catalogue WHERE position = ?", key_chunks.packed(3) << 32)
+    assert "log 9 of the catalogue lacks series" in verify(source).faults[0]
+    with open_store(source) as store:
+        assert watts(store, 'job:watts{job_id="3"}', NOW) == {"3": 3}
+        with pytest.raises(Damaged, match="lacks series"):
+            watts(store, "job:watts", NOW - 6 * DAY)
+
+
+def test_job_hashes_agree_with_their_definition():
+    def naive(key):
+        mixed = 0xCBF29CE484222325
+        for byte in (job := key_labels(key).get("job_id", "")).encode():
+            mixed = (mixed ^ byte) * 0x100000001B3 % 2**64
+        return mixed >> 17 | 1 if job else 0
+
+    rng, words = random.Random(2), ["job_id", "job_ids", "job", "a", "z", "810_3", "é" * 9]
+    keys = [
+        series_key(
+            rng.choice(words), {each: rng.choice(words) for each in rng.sample(words, n % 4)}
+        )
+        for n in range(300)
+    ]
+    assert job_hashes(Keys.of(keys)).tolist() == list(map(naive, keys))
+
+
+def test_slots_and_ranges_agree_with_sets():
+    rng, slots, numbers, ranges = np.random.default_rng(3), Slots(), {}, []
+    for size in (0, 1, 50, 9000, 3):
+        near = rng.choice([0, FIRST_JOB_SERIES - 50, 2**31 - 30_000], size)
+        series = (near + rng.integers(0, 1 + 3 * size, size)).astype(np.int32)
+        assert slots.find(series).tolist() == [numbers.get(each, 0) for each in series.tolist()]
+        expected = [numbers.setdefault(each, len(numbers) + 1) for each in series.tolist()]
+        assert slots.take(series).tolist() == expected
+        assert slots.series[1:].tolist() == list(numbers)
+        ranges.append(directory.as_ranges(series))
+        united = directory.united(ranges)
+        assert directory.ids_in(united).tolist() == sorted(numbers)
+        assert (np.diff(united) > 0).all()
+        assert job_volumes.volumes_in(ranges) == {
+            (each - FIRST_JOB_SERIES) // VOLUME for each in numbers if each >= FIRST_JOB_SERIES
+        }
