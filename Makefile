@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # As the rackloop command sets it, for the tests and benchmarks that call the code directly.
 export OPENBLAS_NUM_THREADS ?= 1
 BENCHMARKS := ingest senders mqtt_senders influxdb pusher devices actuators queries pandas_client commands pages demo \
-	jobs_table jobs_import job_aggregation job_energy checks operators models \
+	jobs_table job_series jobs_import job_aggregation job_energy checks operators models \
 	dashboards power job_predictions system_status schedule placement applications power_loop cooling cassandra backends retention fleet faults \
 	soak
 

@@ -105,7 +105,7 @@ class Head:
     def series(self) -> Ids:
         """Those that have samples, in no order."""
         with self._lock:
-            return self._numbers.series[self._chains[: self._numbers.size, _COUNT] > 0]
+            return self._numbers.series.compress(self._chains[: self._numbers.size, _COUNT])
 
     def series_ranges(self) -> Ints:
         """Of those that have samples or events."""

@@ -62,8 +62,8 @@ _EXPLANATIONS = {
     Cause.NAME_TOO_LONG: f"the name and labels are over the limit of {limits.KEY_BYTES} bytes",
     Cause.NAME_COLLISION: "name collision: another measurement and field already give this series "
     "(as `cpu usage_idle` and `cpu_usage idle` would); rename one, or add a tag",
-    Cause.TOO_MANY_SERIES: "the store is at its limit on series, which for those with a job_id is "
-    "90%; look for a label whose value keeps changing, or raise max_series in [store]",
+    Cause.TOO_MANY_SERIES: "the store is at its limit on series; look for a label whose value "
+    "keeps changing, or raise max_series in [store]",
     Cause.OTHER_HOST: "the token may write only series that have its own host label",
     Cause.NO_NAME: "the series has no __name__",
     Cause.NATIVE_HISTOGRAM: "native histograms are not stored; send classic ones",

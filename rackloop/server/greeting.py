@@ -81,7 +81,7 @@ def command(url: str, *arguments: str) -> str:
 
 
 def _is_fresh(store: Reader, metric: str, now_ns: int) -> bool:
-    series = store.catalogue.select([Matcher(NAME, "=", metric)])
+    series = store.select([Matcher(NAME, "=", metric)], now_ns - MINUTE, now_ns)
     return len(store.read(series, now_ns - MINUTE, now_ns).times) > 0
 
 

@@ -95,6 +95,6 @@ def test_of_rivals_for_a_position_exactly_one_wins(backend):
             swaps = [pool.submit(backend.swap_register, "r", number, name) for name in names]
             [winner] = [name for name, swap in zip(names, swaps, strict=True) if swap.result()]
             assert backend.read_register("r") == (number + 1, winner)
-            appends = [pool.submit(backend.append_catalogue, number, name) for name in names]
+            appends = [pool.submit(backend.append_catalogue, 0, number, name) for name in names]
             [winner] = [name for name, each in zip(names, appends, strict=True) if each.result()]
             assert list(backend.read_catalogue(0, number)) == [winner]

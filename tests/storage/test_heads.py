@@ -12,7 +12,7 @@ def test_the_tail_of_an_import_is_sealed_however_short():
 
     def add_history(size):
         zeros = np.zeros(size, np.int64)
-        heads.add(Samples.of(zeros, zeros + NOW - 2 * DAY, zeros), [], 1)
+        heads.add(Samples.of(zeros, zeros + NOW - 2 * DAY, zeros), [])
 
     add_history(1_000_000)
     heads.freeze(0, {}, frozenset(), 1)
