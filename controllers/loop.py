@@ -9,6 +9,7 @@ from rackloop.analytics.operator import Reader
 from rackloop.controllers.actuator import Actuator, Limits, Readback
 from rackloop.controllers.controller import LoopSection
 from rackloop.core.arrays import Floats, Ints, Mask
+from rackloop.core.control import MEMORY
 from rackloop.core.grid import Grid, Steps
 from rackloop.core.job_queries import JobQuery
 from rackloop.core.jobs import Job
@@ -92,10 +93,13 @@ class Guard(Protocol):
 
     def read(self, targets: Sequence[str]) -> Readback: ...
 
-    def recall(self) -> bytes:
-        """What this or an earlier owner last remembered; empty at first."""
+    def recall(self, kind: str = MEMORY) -> bytes:
+        """What this or an earlier owner last remembered; empty at first.
 
-    def remember(self, memory: bytes) -> None:
+        LESSONS is a second document, for what is large and may be lost.
+        """
+
+    def remember(self, memory: bytes, kind: str = MEMORY) -> None:
         """Durable when it returns. Raises if the store is away or a later owner has begun."""
 
     def vet(self, proposal: Proposal) -> Floats:

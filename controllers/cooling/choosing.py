@@ -7,6 +7,7 @@ import numpy as np
 
 from rackloop.controllers.cooling.config import CoolingConfig
 from rackloop.controllers.cooling.job_starts import schedule_by_cluster
+from rackloop.controllers.cooling.lessons import Lessons
 from rackloop.controllers.cooling.observation import (
     REASONS,
     CoolingDecision,
@@ -18,7 +19,7 @@ from rackloop.controllers.cooling.sensing import Survey
 from rackloop.controllers.loop import Site
 from rackloop.core.arrays import Floats, Mask
 from rackloop.core.clock import MINUTE
-from rackloop.core.errors import RackloopError
+from rackloop.core.errors import Damaged, RackloopError
 from rackloop.core.job_queries import JobQuery
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,20 @@ class Policies:
         self._config, self._rule = config, config.rule()
         self._predictive: Predictive | None = None
         self._error = ""
+
+    def lessons(self) -> bytes:
+        """Empty unless the predictive policy runs."""
+        policy = self._predictive
+        return policy.model.lessons().encode() if policy and policy.outlook else b""
+
+    def restore(self, lessons: bytes) -> None:
+        """Go on from these. If there are none, or they are damaged, it learns anew."""
+        self._predictive = self._untaught()
+        try:
+            if lessons:
+                self._predictive.model.restore(Lessons.decode(lessons))
+        except Damaged as error:
+            log.warning("%s learns anew: %s", self._config.name, error)
 
     def choose(
         self,
@@ -84,11 +99,14 @@ class Policies:
         shadows = {"proportional": ruled.setting} if config.shadow else {}
         return Choice(CoolingDecision(*columns), urgent, shadows, learnt, bool(unusable.any()))
 
-    def _predict(self, seen: Observation) -> tuple[CoolingDecision, dict[str, Floats]]:
+    def _untaught(self) -> Predictive:
         config = self._config
-        policy = self._predictive = self._predictive or Predictive(
+        return Predictive(
             config.coldest, config.maximum, config.hot_fraction, config.min_coverage, config.margin
         )
+
+    def _predict(self, seen: Observation) -> tuple[CoolingDecision, dict[str, Floats]]:
+        policy = self._predictive = self._predictive or self._untaught()
         decision, outlook = policy.decide(seen), policy.outlook
         assert outlook is not None
         return decision, {"water_lag_s": outlook.water_lag_s, "part_lag_s": outlook.part_lag_s}

@@ -5,11 +5,12 @@ from itertools import islice
 
 import numpy as np
 
+from rackloop.controllers.cooling.lessons import JOB_FIGURES, LAGS
 from rackloop.core.arrays import Floats, Ints
 
 _MOST_ABSENT = 100_000
-_MOST_KINDS = 100_000
-_LAGS_S = np.geomspace(5, 640, 22)[:, None]
+_MOST_KINDS = 100_000  # whose lessons fit in a document
+_LAGS_S = np.geomspace(5, 640, LAGS)[:, None]
 _LAG_MEMORY_S = 12 * 3600
 _GUESS_WEIGHT = 0.02  # in squared degrees: one clear step of the set point outweighs it
 _CAUTION = 0.3  # standard deviations
@@ -40,6 +41,14 @@ class Memory:
         self._keys, self._values = keys, values
         return values
 
+    def known(self, rows: slice) -> tuple[list[str], Floats]:
+        """All keys, also the missing ones, and those of their numbers."""
+        absent = np.array([*self._absent.values()]).reshape(-1, len(self._values)).T
+        return [*self._keys, *self._absent], np.hstack([self._values[rows], absent[rows]])
+
+    def restore(self, keys: Sequence[str], rows: slice, values: Floats) -> None:
+        self.of(keys)[rows] = values
+
 
 class Lag:
     """For each rack, the time constant with which one temperature follows another.
@@ -51,6 +60,12 @@ class Lag:
     def __init__(self, guess_s: float) -> None:
         self._doubt = _GUESS_WEIGHT * np.log(_LAGS_S / guess_s) ** 2
         self._memory = Memory(2 * len(_LAGS_S))
+
+    def errors(self) -> tuple[list[str], Floats]:
+        return self._memory.known(slice(LAGS, None))
+
+    def restore(self, racks: Sequence[str], errors: Floats) -> None:
+        self._memory.restore(racks, slice(LAGS, None), errors)
 
     def follow(
         self, racks: Sequence[str], before: Floats, leader: Floats, change: Floats, seconds: float
@@ -75,24 +90,24 @@ class JobHeat:
     """For each kind of job, the share of their highest rise to which it heats parts."""
 
     def __init__(self) -> None:
-        self._kinds = np.zeros(0, np.int64)  # sorted
-        self._table = np.zeros((4, 0))  # mean share, mean square, lessons, time of the last
+        self.kinds = np.zeros(0, np.int64)  # sorted
+        self.table = np.zeros((JOB_FIGURES, 0))  # mean share, mean square, lessons, the last's time
 
     def share(self, kinds: Ints) -> Floats:
         """On the high side of what was seen. A new kind is taken to be the hottest."""
-        row = np.searchsorted(self._kinds, kinds)
-        known = row < len(self._kinds)
-        known[known] = self._kinds[row[known]] == kinds[known]
+        row = np.searchsorted(self.kinds, kinds)
+        known = row < len(self.kinds)
+        known[known] = self.kinds[row[known]] == kinds[known]
         share = np.ones(len(kinds))
-        mean, square = self._table[:2, row[known]]
+        mean, square = self.table[:2, row[known]]
         share[known] = np.minimum(mean + _CAUTION * np.sqrt(np.abs(square - mean**2)), 1)
         return share
 
     def learn(self, kinds: Ints, shares: Floats, now_s: float) -> None:
         seen, of_part = np.unique(kinds, return_inverse=True)
-        united = np.union1d(self._kinds, seen)
-        table = np.zeros((4, len(united)))
-        table[:, np.searchsorted(united, self._kinds)] = self._table
+        united = np.union1d(self.kinds, seen)
+        table = np.zeros((JOB_FIGURES, len(united)))
+        table[:, np.searchsorted(united, self.kinds)] = self.table
         mean, square, lessons, last = table
         row = np.searchsorted(united, seen)
         lessons[row] += 1
@@ -102,4 +117,4 @@ class JobHeat:
             latest = np.bincount(of_part, values) / np.bincount(of_part)
             moment[row] += weight * (latest - moment[row])
         kept = np.sort(np.argsort(last)[-_MOST_KINDS:])
-        self._kinds, self._table = united[kept], table[:, kept]
+        self.kinds, self.table = united[kept], table[:, kept]

@@ -1,5 +1,6 @@
 """The live cooling loops of one table, one a rack, as the guard runs them."""
 
+import logging
 from collections.abc import Sequence
 
 import msgspec
@@ -18,12 +19,18 @@ from rackloop.controllers.guarding.outlet import column
 from rackloop.controllers.guarding.vetting import SLACK, on_scale
 from rackloop.controllers.loop import Guard, Proposal, Rails
 from rackloop.core.arrays import Floats, Mask
+from rackloop.core.clock import MINUTE
+from rackloop.core.control import LESSONS
+from rackloop.core.errors import RackloopError
 from rackloop.core.grid import Grid, Steps
 from rackloop.core.labels import LabelTable
+
+log = logging.getLogger(__name__)
 
 LOST = "rackloop_cooling_lost"
 _POLICY_FAILED = "rackloop_cooling_policy_failed"
 _INLET_TOLERANCE = 3  # degrees above the maximum
+_LESSONS_NS = 10 * MINUTE  # between two writes of them
 
 
 class _Memory(msgspec.Struct):
@@ -45,7 +52,7 @@ class CoolingLoop:
         coldest = float(on_scale(np.array([config.coldest], np.float64), rails)[0])
         self.rails = rails._replace(lowest=coldest, safe=coldest)
         self._policies = Policies(config)
-        self._epoch = 0
+        self._epoch = self._lessons_ns = 0
         self._memory = _Memory()
         self._losses = Losses(config.lost_after)
         self._settings: dict[str, float] = {}
@@ -134,6 +141,17 @@ class CoolingLoop:
         if (memory := _Memory(config.by, counts, sorted(self._losses.lost))) != self._memory:
             guard.remember(msgspec.json.encode(memory))
             self._memory = memory
+        self._keep_lessons(guard)
+
+    def _keep_lessons(self, guard: Guard) -> None:
+        if abs(guard.time_ns - self._lessons_ns) < _LESSONS_NS:
+            return
+        self._lessons_ns = guard.time_ns
+        try:
+            if lessons := self._policies.lessons():
+                guard.remember(lessons, LESSONS)
+        except RackloopError as error:  # no reason to go cold
+            log.warning("%s cannot store what it has learnt: %s", self.config.name, error)
 
     def _recall(self, guard: Guard) -> None:
         try:
@@ -142,7 +160,11 @@ class CoolingLoop:
             memory = _Memory()
         self._memory = memory if memory.by == self.config.by else _Memory()
         self._losses = Losses(self.config.lost_after, self._memory.lost)
-        self._epoch = guard.epoch
+        try:
+            self._policies.restore(guard.recall(LESSONS))
+        except RackloopError as error:
+            log.warning("%s cannot read what it had learnt: %s", self.config.name, error)
+        self._epoch, self._lessons_ns = guard.epoch, guard.time_ns
 
     def _series(self, metric: str, racks: Sequence[str], values: Floats, time_ns: int) -> Grid:
         labels = LabelTable.from_rows([{self.config.by: rack} for rack in racks])

@@ -47,7 +47,7 @@ class Predictive:
     ) -> None:
         self._rule = Proportional(minimum, maximum, hot_fraction, min_coverage, None)
         self._margin = margin
-        self._model = RackModel()
+        self.model = RackModel()
         self._ordered = Memory(1)
         self.outlook: Outlook | None = None  # what the last decision was made on
 
@@ -55,7 +55,7 @@ class Predictive:
         seen, rule = observation, self._rule
         if seen.sensors is None:
             return rule.decide(seen)
-        self.outlook = outlook = self._model.update(seen, seen.sensors)
+        self.outlook = outlook = self.model.update(seen, seen.sensors)
         warmest = self._warmest(seen, outlook.coming_rise)
         setting = np.clip(
             self._hurried(seen, seen.sensors, outlook, warmest), rule.minimum, rule.maximum

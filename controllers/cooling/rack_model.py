@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackloop.controllers.cooling.learning import JobHeat, Lag, Memory
+from rackloop.controllers.cooling.lessons import Lessons
 from rackloop.controllers.cooling.observation import NO_JOB, Observation, Schedule, Sensors
 from rackloop.core.arrays import Floats, Ints, Mask
 from rackloop.core.clock import SECOND
@@ -24,6 +25,7 @@ _NOTICE_LAGS = (
 # A job in a cool phase may return to a hot one unannounced. It is taken to be no more than so
 # many degrees below its peak, and the peak is forgotten by a degree in so many seconds.
 _RELAPSE, _RELAPSE_S = 6, 400
+_PEAK = slice(3, 4)  # among a part's numbers
 
 
 class Outlook(NamedTuple):
@@ -44,6 +46,19 @@ class RackModel:
         self._racks, self._parts = Memory(3), Memory(7)
         self._heat = JobHeat()
         self._now_s = self._lesson_s = -np.inf
+
+    def lessons(self) -> Lessons:
+        (racks, water), (_, part) = self._water_lag.errors(), self._part_lag.errors()
+        return Lessons(
+            racks, water, part, *self._parts.known(_PEAK), self._heat.kinds, self._heat.table
+        )
+
+    def restore(self, lessons: Lessons) -> None:
+        """Those of a rack or a part that is no more are never asked for."""
+        self._water_lag.restore(lessons.racks, lessons.water_errors)
+        self._part_lag.restore(lessons.racks, lessons.part_errors)
+        self._parts.restore(lessons.parts, _PEAK, lessons.peaks)
+        self._heat.kinds, self._heat.table = lessons.kinds, lessons.heat
 
     def update(self, seen: Observation, sensors: Sensors) -> Outlook:
         now_s = sensors.time_ns / SECOND

@@ -69,11 +69,11 @@ class Period:
             self._look_for_strays(chosen(targets, armed), answer.values[armed])
         return answer
 
-    def recall(self) -> bytes:
-        return self._parts.lease.keep(MEMORY, self._permit())[FENCE.size :]
+    def recall(self, kind: str = MEMORY) -> bytes:
+        return self._parts.lease.keep(kind, self._permit())[FENCE.size :]
 
-    def remember(self, memory: bytes) -> None:
-        self._parts.lease.keep(MEMORY, self._permit(), memory)
+    def remember(self, memory: bytes, kind: str = MEMORY) -> None:
+        self._parts.lease.keep(kind, self._permit(), memory)
 
     def record(self, series: Sequence[Grid]) -> None:
         self.recorded += series

@@ -14,8 +14,9 @@ Action = Literal["arm", "disarm", "release", "override", "resume"]
 
 # Before a loop's name, in the names of its documents.
 STATE, HOLDINGS, MEMORY = "control state ", "control holdings ", "control memory "
+LESSONS = "control lessons "
 CLAIMS = "control claims"
-FENCE = struct.Struct("<qq")  # begins holdings and memories: the writer's epoch, and a count
+FENCE = struct.Struct("<qq")  # begins all but states and claims: the writer's epoch, and a count
 
 LONGEST_OVERRIDE_NS = 7 * DAY
 FAULTS_SHOWN = 20
