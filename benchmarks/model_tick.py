@@ -12,7 +12,6 @@ import numpy as np
 
 from benchmarks.operators import Bench, column, plan_of
 from benchmarks.servers import TOKEN, Rackloop
-from rackloop.analytics import evaluation
 from rackloop.analytics.models import publishing
 from rackloop.client.remote import Remote
 from rackloop.controllers.model_training import train_and_store
@@ -84,15 +83,7 @@ def ticks(bench, operator):
         return results
 
     publishing.SERIES_OF[kind] = timed
-    latest = evaluation.recall(operator, bench.agent, START_NS)
-
-    def tick(number):
-        nonlocal latest
-        step = Steps(START_NS + number * STEP_NS, STEP_NS, 1)
-        [written] = evaluation.advance(operator, bench.agent, step, latest)
-        latest = written.latest()
-
-    figures = [bench.timed(lambda n=number: tick(n)) for number in range(TICKS)]
+    figures, latest = bench.tick_figures(operator, Steps(START_NS, STEP_NS, TICKS))
     title = f"{kind}, {latest.labels.size:,} series | {1000 * statistics.median(spent_s):,.0f}"
     bench.row(title, *figures)
 

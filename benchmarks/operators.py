@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -80,16 +81,21 @@ class Bench:
         figures = [f"{statistics.median(each):,.0f}" for each in zip(*later, strict=True)]
         print(f"| {title} | {' | '.join(figures)} | {first[0]:,.0f} |", flush=True)
 
-    def ticks(self, title, operator):
-        latest = evaluation.recall(operator, self.agent, START_NS)
+    def tick_figures(self, operator, steps):
+        """Those of each step as a live tick, and the last one's results."""
+        latest = evaluation.recall(operator, self.agent, steps.start_ns)
 
-        def tick(number):
+        def tick(time_ns):
             nonlocal latest
-            step = Steps(START_NS + number * MINUTE, MINUTE, 1)
+            step = Steps(time_ns, steps.step_ns, 1)
             [written] = evaluation.advance(operator, self.agent, step, latest)
             latest = written.latest()
 
-        self.row(title, *(self.timed(lambda n=number: tick(n)) for number in range(TICKS)))
+        figures = [self.timed(partial(tick, time_ns)) for time_ns in steps.times().tolist()]
+        return figures, latest
+
+    def ticks(self, title, operator):
+        self.row(title, *self.tick_figures(operator, Steps(START_NS, MINUTE, TICKS))[0])
 
     def backfill(self, title, operator, span_ns):
         steps = evaluation.aligned_steps(operator.interval_ns, START_NS, START_NS + span_ns)
