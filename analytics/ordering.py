@@ -1,5 +1,6 @@
 """Which operators read which others' output."""
 
+import contextlib
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -55,9 +56,10 @@ class Plan:
         allowed = [name for name in reads if reads_own_output(self.by_name[name])]
         self.sources |= {name: [] for name in allowed}
         links = [(reader, source) for reader in allowed for source in reads[reader]]
+        tangled = _after_cycles(reads)
         for reader, source in sorted(links, key=lambda link: place[link[0]] < place[link[1]]):
             if source != reader:
-                closes = reader in _reachable(source, self.sources)
+                closes = source in tangled and reader in _reachable(source, self.sources)
                 (self.feedback if closes else self.sources)[reader].append(source)
 
 
@@ -90,6 +92,18 @@ def _reads(operators: Sequence[Operator], virtual: VirtualSensors) -> dict[str, 
         return list(dict.fromkeys(name for matchers in selectors for name in owners(matchers)))
 
     return {operator.name: sources(operator) for operator in operators}
+
+
+def _after_cycles(reads: Mapping[str, list[str]]) -> set[str]:
+    """Those that are in a cycle with others, or that read one."""
+    sorter = graphlib.TopologicalSorter({name: {*each} - {name} for name, each in reads.items()})
+    with contextlib.suppress(graphlib.CycleError):
+        sorter.prepare()
+    left = set(reads)
+    while ready := sorter.get_ready():
+        sorter.done(*ready)
+        left.difference_update(ready)
+    return left
 
 
 def _reachable(start: str, *links: Mapping[str, list[str]]) -> set[str]:

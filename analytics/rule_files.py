@@ -17,6 +17,7 @@ from rackloop.core.timetext import parse_duration
 _LARGEST_BYTES = 16 << 20
 _MOST_RULES = 10_000  # in one file
 _MOST_DEPTH = 50
+_MOST_VALUES = 500_000  # each takes 400 bytes while it is loaded
 
 Texts = dict[str, str | None] | None
 
@@ -100,19 +101,33 @@ def _documents(path: Path) -> list[object]:
         with path.open("rb") as file:
             text = file.read(_LARGEST_BYTES + 1)
         if len(text) > _LARGEST_BYTES:
-            raise BadInput(f"{path}: it is larger than {_LARGEST_BYTES >> 20} MiB")
-        depth = 0
-        for event in yaml.parse(text, _TextLoader):  # libyaml's loader would overflow its stack
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MOST_DEPTH:
-                raise BadInput(f"{path}: it is nested more than {_MOST_DEPTH} deep")
+            raise BadInput(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
+        _check_extent(text)
         return list(yaml.load_all(text, _TextLoader))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError) as error:
         message = " ".join(str(error).replace(' in "<byte string>",', " at").split())
         raise BadInput(f"{path}: {message}") from None
+
+
+def _check_extent(text: bytes) -> None:
+    """Before libyaml's loader overflows its stack, or aliases multiply the work."""
+    opened: list[tuple[str | None, int]] = []  # anchors, and the count before them
+    sizes: dict[str | None, int] = {}
+    count = 0
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = count - before
+            continue
+        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > _MOST_DEPTH:
+            raise BadInput(f"it is nested more than {_MOST_DEPTH} deep")
+        if count > _MOST_VALUES:
+            raise BadInput(f"with its aliases spelt out it has more than {_MOST_VALUES:,} values")
 
 
 def _called(name: object, number: int) -> str:

@@ -1,24 +1,28 @@
 """Which alerts are silenced or inhibited. One that has ended is judged as of its end."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rackloop.analytics.notifying.config import InhibitConfig
 from rackloop.analytics.notifying.matching import Index, parse_matchers, predicate
-from rackloop.analytics.notifying.silences import MOST_SILENCES, Silence
+from rackloop.analytics.notifying.silences import Silence
 from rackloop.analytics.notifying.state import Alert
 from rackloop.core import hostlists
 from rackloop.core.clock import LATEST
 from rackloop.core.errors import BadInput
 from rackloop.core.labels import Matcher
+from rackloop.core.sized_cache import SizedCache
 
 _Span = tuple[int, int, str]  # from when until when a source inhibits, and its name
+
+_hosts: SizedCache[str, list[str]] = SizedCache(
+    hostlists.expand, lambda hostlist, hosts: len(hostlist) + len(hosts), hostlists.MOST_HOSTS
+)
 
 
 def check_silence(silence: Silence, now_ns: int) -> None:
     matches_all = all([predicate(Matcher(*term))("") for term in silence.matchers])  # noqa: C419
-    if silence.hosts and not _hosts(silence.hosts):
+    if silence.hosts and not _hosts[silence.hosts]:
         raise BadInput("the hostlist names no host")
     if matches_all and not silence.hosts:
         raise BadInput(
@@ -37,7 +41,7 @@ def silenced(
     first_ns = min((alert.ended_ns or now_ns for alert in alerts), default=LATEST)
     for silence in silences:
         if silence.start_ns <= now_ns and silence.end_ns > first_ns:
-            among = index.having("host", _hosts(silence.hosts)) if silence.hosts else None
+            among = index.having("host", _hosts[silence.hosts]) if silence.hosts else None
             is_active = silence.is_active(now_ns)
             for row in index.select((Matcher(*term) for term in silence.matchers), among):
                 if is_active or silence.is_active(alerts[row].ended_ns or now_ns):
@@ -89,8 +93,3 @@ def _equal(rule: InhibitConfig, alert: Alert) -> list[str]:
 
 def _covering(spans: Iterable[_Span], time_ns: int) -> str | None:
     return min((name for start, end, name in spans if start <= time_ns < end), default=None)
-
-
-@functools.lru_cache(MOST_SILENCES)
-def _hosts(hostlist: str) -> list[str]:
-    return hostlists.expand(hostlist)

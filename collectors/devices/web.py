@@ -22,6 +22,7 @@ from rackloop.core.errors import BadInput
 
 MOST_REPLY_BYTES = 32 << 20  # after gunzip
 
+_MOST_MARKS = 1_000_000
 _MOST_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
 # The sampler limits a whole reading. This tells a dead device from a slow one sooner.
@@ -103,7 +104,14 @@ class Reply(NamedTuple):
         remedy = "check the credentials" if self.status in (401, 403) else ""
         raise BadReply(f"{shown(self.url)} answered {self.status_text}", remedy, self.status)
 
+    def check_count(self, marks: bytes, things: str) -> None:
+        """Tiny lines or values would take thirty times their size."""
+        if len(self.body) > _MOST_MARKS and sum(map(self.body.count, marks)) > _MOST_MARKS:
+            what = f"{shown(self.url)} sent a reply of more than {_MOST_MARKS:,} {things}"
+            raise BadReply(what, "ask for less")
+
     def json(self) -> Any:
+        self.check_count(b",[{", "commas and opening brackets")
         # Not msgspec: firmware writes NaN, raw line feeds and Latin-1, and the rest is still good.
         try:
             return json.loads(self.body.decode("utf-8-sig", "replace"), strict=False)

@@ -9,6 +9,7 @@ from rackloop.core.errors import BadInput
 from rackloop.core.receipt import Receipt, Refusal
 from rackloop.core.samples import Samples
 from rackloop.core.series import TEXT, series_key
+from rackloop.core.sized_cache import SizedCache
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -66,21 +67,9 @@ def refuse(faults: Receipt, message: Message, cause: str, explanation: str) -> N
     faults.refused[cause] = faults.refused.get(cause, 0) + 1
 
 
-class Memo(dict[Key, Value]):
-    """Works out what it lacks. It forgets everything once it is too large."""
-
+class Memo(SizedCache[Key, Value]):
     def __init__(self, work_out: Callable[[Key], Value]) -> None:
-        self._work_out = work_out
-        self._bytes = 0
-
-    def __missing__(self, key: Key) -> Value:
-        value = self._work_out(key)
-        self._bytes += ENTRY_BYTES + _text_bytes(key) + _text_bytes(value)
-        if self._bytes > MEMO_BYTES:
-            self.clear()
-            self._bytes = 0
-        self[key] = value
-        return value
+        super().__init__(work_out, lambda *entry: ENTRY_BYTES + _text_bytes(entry), MEMO_BYTES)
 
 
 def _text_bytes(thing: object) -> int:

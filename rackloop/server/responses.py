@@ -20,6 +20,7 @@ _HEADERS = {
     401: {"WWW-Authenticate": 'Basic realm="rackloop: any user name, a token as the password"'},
     503: {"Retry-After": "1"},
 }
+_END_CHARACTERS = 8192
 
 
 class Refused(Exception):
@@ -40,6 +41,8 @@ def json_response(
 
 def error_response(request: web.BaseRequest, status: int, message: str) -> web.Response:
     """In the shape that the clients of the requested path expect."""
+    if len(message) > 2 * _END_CHARACTERS:  # it quotes the request
+        message = f"{message[:_END_CHARACTERS]}…{message[-_END_CHARACTERS:]}"
     # A message may quote a URL or header that was not UTF-8.
     message = message.encode(errors="replace").decode()
     code = _CODES.get(status, "internal error")

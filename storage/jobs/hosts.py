@@ -9,6 +9,7 @@ import numpy as np
 
 from rackloop.core.arrays import Ints, offsets_of
 from rackloop.core.hostlists import MOST_HOSTS, Term, terms_of
+from rackloop.core.sized_cache import SizedCache
 from rackloop.storage.jobs.columns import pack, unpack
 
 JOB_HOSTS = 100_000
@@ -36,26 +37,14 @@ def host_keys(hostlist: str) -> Ints:
 
 def host_ranges(hostlist: str) -> Ints:
     """A row with the first key and the length of each, for one job."""
-    if (ranges := _recent.get(hostlist)) is None:
-        ranges = _merged(hostlist, JOB_HOSTS)
-        _recent.keep(hostlist, ranges)
-    return ranges
+    return _recent[hostlist]
 
 
-class _Recent(dict[str, Ints]):
-    """Bounded by size, since one short hostlist can have 100,000 ranges."""
-
-    _bytes = 0
-
-    def keep(self, hostlist: str, ranges: Ints) -> None:
-        self._bytes += len(hostlist) + ranges.nbytes + _ENTRY_BYTES
-        if self._bytes > _RECENT_BYTES:
-            self.clear()
-            self._bytes = 0
-        self[hostlist] = ranges
-
-
-_recent = _Recent()
+_recent: SizedCache[str, Ints] = SizedCache(
+    lambda hostlist: _merged(hostlist, JOB_HOSTS),
+    lambda hostlist, ranges: len(hostlist) + ranges.nbytes + _ENTRY_BYTES,
+    _RECENT_BYTES,
+)
 
 
 def _merged(hostlist: str, most: int) -> Ints:

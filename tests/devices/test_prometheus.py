@@ -161,6 +161,11 @@ def test_one_bad_line_fails_the_scrape_whatever_came_before(line, caplog):
     assert "not in Prometheus's text format" in caplog.messages[0]
 
 
+def test_a_reply_of_too_many_lines_is_not_split(caplog):
+    with Server(reply("a 1\n" * 1_000_001)) as server:
+        assert "more than 1,000,000 lines" in failure(table(server), caplog)
+
+
 def test_a_number_that_may_be_cut_off_is_left_out(caplog):
     with Server(Last(b"HTTP/1.0 200 OK\r\n\r\na 1\nb 12")) as server:
         assert read(table(server)) == {"a": 1}

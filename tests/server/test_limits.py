@@ -37,3 +37,9 @@ def test_influxql_of_unclosed_quotes_is_read_once(agent):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     answer = call(agent, "POST", "/query", b"q=" + b'\\"' * 200_000, form)
     assert "InfluxQL is not supported" in answer.json["error"]
+
+
+def test_an_error_quotes_only_the_ends_of_a_long_request(agent):
+    answer = call(agent, "POST", "/api/rackloop/power/cut", b'{"%b":1}' % (b"x" * 100_000))
+    assert answer.json["error"].startswith("not a request to cut")
+    assert len(answer.json["error"]) < 20_000
