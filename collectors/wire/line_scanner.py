@@ -27,6 +27,8 @@ from rackloop.core.samples import Samples
 from rackloop.core.series import FLOAT, INT, TEXT, UINT
 from rackloop.core.words import load_word, minus
 
+WRAPAROUND = False
+
 # Columns of `links`, one row a token. Token 0 is a dummy that no guess matches.
 NEXT, SERIES = 0, 1
 # The SERIES column holds the series plus one, minus the Cause of its refusal, or this.

@@ -23,6 +23,8 @@ from rackloop.core.interner import ABSENT, Interner, intern, stands_at
 from rackloop.core.jit import inlined, kernel
 from rackloop.core.limits import SAMPLES
 
+WRAPAROUND = False
+
 # Columns of `links`, one row a token. Token 0 is a dummy that no guess matches.
 NEXT, SERIES_ID = 0, 1
 # The SERIES_ID column holds the series plus one, minus the Cause of its refusal, or this.
