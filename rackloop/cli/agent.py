@@ -1,5 +1,6 @@
 """`rackloop agent`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,7 @@ def agent(
     rackloop agent --config /etc/rackloop/rackloop.toml
     ```
     """
+    gc.disable()  # until `tune_process`, since the imports leave next to no garbage
     # Imported here, so that --help need not load numba.
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import resource
 import sys
 
@@ -9,6 +10,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 
 
 def tune_process() -> None:
+    # What the imports have made stays to the end, so no collection need walk it.
+    gc.freeze()
+    gc.enable()
+
     # While one thread is busy, Python's 5 ms would be added to every compiled call of another.
     sys.setswitchinterval(0.0005)
 
