@@ -17,6 +17,7 @@ from rackloop.core.counters import Counters
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Admitted, Samples
 from rackloop.server.ingest_frames import FrameDecoder, UnknownSchemas
+from rackloop.server.small_writes import SmallWrites
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.leases import Lease
 from rackloop.storage.outage import Outage
@@ -43,6 +44,7 @@ class Ingest:
         self._counters = counters
         self._clock = clock
         self._parser = LineParser(store.catalogue.register)
+        self.small_writes = SmallWrites(self.submit, self._parse, clock)
         self._frames = FrameDecoder(store.catalogue)
         self._outage = Outage()
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
@@ -58,9 +60,10 @@ class Ingest:
         self._thread.join()
 
     async def lines(self, body: bytes, options: LineOptions) -> Receipt:
-        return await self.submit(
-            lambda: self._parser.parse(body, options, self._clock(), self._store.oldest_ns)
-        )
+        return await self.submit(lambda: self._parse(body, options, self._clock()))
+
+    def _parse(self, body: bytes, options: LineOptions, now_ns: int) -> Admitted:
+        return self._parser.parse(body, options, now_ns, self._store.oldest_ns)
 
     async def batch(self, batch: Batch, host: str = "") -> Receipt:
         def decode() -> Admitted:

@@ -15,6 +15,7 @@ from rackloop.core.samples import Admitted
 from rackloop.server.influx_api import answer_to
 from rackloop.server.ingest import Ingest
 from rackloop.server.responses import Refused
+from rackloop.server.small_writes import SmallWrites
 from rackloop.server.uploads import Upload, Uploads, check_size
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.store import Store
@@ -93,8 +94,9 @@ def _version(content_type: str) -> int:
 
 class _Cockpit:
     def __init__(self, ingest: Ingest, store: Store, clock: Clock) -> None:
-        self._ingest, self._store, self._clock = ingest, store, clock
+        self._store = store
         self._parser = LineParser(store.catalogue.register)
+        self._writes = SmallWrites(ingest.submit, self._parse, clock)
 
     async def write(self, request: web.Request, upload: Upload) -> web.Response:
         cluster = request.query.get("cluster", "")
@@ -104,13 +106,12 @@ class _Cockpit:
         options = LineOptions(
             precision=precision, host=upload.host, rename=line_cockpit.CockpitLabels(cluster)
         )
-
-        def decode() -> Admitted:
-            parsed = self._parser.parse(upload.body, options, self._clock(), self._store.oldest_ns)
-            if not parsed.events:
-                return parsed
-            events = line_cockpit.kept_apart(parsed.events, PRECISIONS[precision])
-            return parsed._replace(events=events)
-
         # The sink takes any other status for a failure, even 204.
-        return answer_to(request, await self._ingest.submit(decode), success=200)
+        return answer_to(request, await self._writes.write(upload.body, options), success=200)
+
+    def _parse(self, body: bytes, options: LineOptions, now_ns: int) -> Admitted:
+        parsed = self._parser.parse(body, options, now_ns, self._store.oldest_ns)
+        if not parsed.events:
+            return parsed
+        unit_ns = PRECISIONS[options.precision or "ns"]
+        return parsed._replace(events=line_cockpit.kept_apart(parsed.events, unit_ns))
