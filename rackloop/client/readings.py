@@ -22,6 +22,8 @@ _TYPES = {
     "b": (INT, np.int64),
     "u": (UINT, np.uint64),
 }
+# The plain types come first, since asking an abstract one is slow.
+_WHOLE, _REAL = (int, np.bool_, numbers.Integral), (float, Decimal, numbers.Real)
 
 
 def array_readings(values: Any) -> tuple[Ints, Bytes]:
@@ -50,8 +52,11 @@ def column_readings(column: "pd.Series[Any]", texts: dict[int, str]) -> tuple[In
         kinds[column.isna().to_numpy()] = MISSING
         return bits, kinds
 
+    contents = pd.api.types.infer_dtype(column) if column.dtype == object else None
+    if contents == "floating":
+        return array_readings(column.to_numpy(np.float64, na_value=np.nan))
     cells: Any
-    if column.dtype == object:  # where 1, 1.0 and True must not count as one value
+    if contents not in (None, "integer"):  # 1, 1.0 and True are not one value
         codes, cells = np.where(column.isna(), -1, np.arange(len(column))), column.fillna(0)
     else:
         codes, cells = pd.factorize(column)
@@ -70,11 +75,11 @@ def _reading(cell: object, texts: dict[int, str], title: object) -> tuple[int, i
     if isinstance(cell, str):
         texts[hash(cell)] = str(cell)
         return hash(cell), TEXT
-    if isinstance(cell, numbers.Integral | np.bool_):
+    if isinstance(cell, _WHOLE):
         if not -(2**63) <= (whole := int(cell)) < 2**64:
             raise BadInput(f"the column {title!r} has an integer that 64 bits cannot hold")
         return (whole, INT) if whole < 2**63 else (whole - 2**64, UINT)
-    if isinstance(cell, numbers.Real | Decimal):
+    if isinstance(cell, _REAL):
         return int(np.float64(cell).view(np.int64)), FLOAT
     raise BadInput(
         f"the column {title!r} holds a {type(cell).__name__}, which is neither a number nor text; "

@@ -75,9 +75,10 @@ class Batch(NamedTuple):
         """Some of the contents, without the keys that they do not use."""
         used = np.zeros(len(self.keys), np.bool_)
         used[samples.series] = used[[event.series for event in events]] = True
-        numbers = np.cumsum(used, dtype=np.int32) - 1
+        kept, numbers = np.flatnonzero(used), np.empty(len(used), np.int32)
+        numbers[kept] = np.arange(len(kept))
         return Batch(
-            [self.keys[each] for each in np.flatnonzero(used).tolist()],
+            [self.keys[each] for each in kept.tolist()],
             samples._replace(series=numbers[samples.series]),
             [event._replace(series=int(numbers[event.series])) for event in events],
         )
