@@ -14,15 +14,16 @@ import numpy as np
 from benchmarks.power import heading, row, spread
 from rackloop.collectors.slurm.commands import Commands
 from rackloop.collectors.slurm.config import SlurmConfig
+from rackloop.controllers.control_worker import collect_seldom
 from rackloop.controllers.scheduling.config import AdmissionConfig
 from rackloop.controllers.scheduling.loop import AdmissionLoop
-from rackloop.controllers.scheduling.slurm_queue import FIELDS
+from rackloop.controllers.scheduling.slurm_queue import FIELDS, read_families
 from rackloop.core.batch import Batch
 from rackloop.core.clock import HOUR, SECOND
 from rackloop.core.jobs import Job
 from rackloop.core.samples import Samples
 from rackloop.core.series import series_key
-from rackloop.simulator.schedule_run import Trial, run_schedule
+from rackloop.simulator.schedule_run import SUBMIT_DELAY_S, Trial, run_schedule
 from tests.analytics.local_agent import local_agent
 from tests.controllers.guard_rig import MemoryAgent, order
 
@@ -72,7 +73,8 @@ class Recorded(Commands):
             runs, size = number < RUNNING, 3 if number < RUNNING else 2 ** random.integers(6)
             self.jobs[str(number)] = dict.fromkeys(FIELDS, "(null)") | {
                 **dict.fromkeys(("JobID", "JobArrayID", "PriorityLong"), str(number)),
-                **dict.fromkeys(("SubmitTime", "StartTime", "EligibleTime"), str(now_s - number)),
+                **dict.fromkeys(("StartTime", "EligibleTime"), str(now_s - number)),
+                "SubmitTime": str(now_s - number - SUBMIT_DELAY_S),
                 "State": "RUNNING" if runs else "PENDING",
                 "NodeList": f"n[{3 * number:05}-{3 * number + 2:05}]" if runs else "",
                 "NumNodes": str(size),
@@ -93,9 +95,8 @@ class Recorded(Commands):
     def _queue(self, arguments):
         given = dict(each.partition("=")[::2] for each in arguments)
         fields, marks = zip(*(it.split(":0") for it in given["--Format"].split(",")), strict=True)
-        if "--jobs" in given:
-            return ""  # those that were let go have started
-        jobs = (job for job in self.jobs.values() if job["State"] in given["--states"])
+        ids = dict.fromkeys(given["--jobs"].split(",")) if "--jobs" in given else self.jobs
+        jobs = (job for id in ids if (job := self.jobs[id])["State"] in given["--states"])
         return "".join(marks[0].join(map(job.get, fields)) + f"{marks[0]}\n" for job in jobs)
 
     def _control(self, arguments):
@@ -103,7 +104,7 @@ class Recorded(Commands):
             for id in arguments[1].removeprefix("JobId=").split(","):
                 self.jobs[id]["EligibleTime"] = arguments[2].removeprefix("StartTime=uts")
         if "nodes" not in arguments:
-            return "ClusterName = c\n"
+            return "ClusterName = c\nJobSubmitPlugins = lua\n"
         return "".join(
             f"NodeName=n{n:05} CPUTot=64 AvailableFeatures=a Gres=(null) RealMemory=1 Weight=1 "
             f"State={'ALLOCATED' if n < 3 * RUNNING else 'IDLE'} Partitions=p{n % 4}\n"
@@ -111,8 +112,16 @@ class Recorded(Commands):
         )
 
 
+class Prompt(AdmissionLoop):
+    def await_starts(self, held, patience_s):
+        """One glance, as if those that were let go had started by then."""
+        read_families(self._commands, held)
+        return True
+
+
 def speed(_):
     """Whole periods of the armed loop in its guard, on a real store, less the time of Slurm."""
+    collect_seldom()
     config = AdmissionConfig(
         hosts=f"n[00000-{NODES - 1:05}]", idle_watts=100, rated_watts=500, budget_watts=3.3e6
     )
@@ -135,7 +144,7 @@ def speed(_):
             )
             for n in range(4000)
         ]
-        guard, seconds = agent.guard(AdmissionLoop(config, slurm)), []
+        guard, seconds = agent.guard(Prompt(config, slurm)), []
         guard.tick()
         assert order(guard, "arm").outcome == "done"
         for _ in range(15):

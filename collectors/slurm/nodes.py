@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rackloop.collectors.slurm.commands import Commands
@@ -67,15 +68,23 @@ def nodes_by_commands(commands: Commands) -> list[Node]:
             # The first of each counts: free text, such as a reason, comes later.
             fields = dict(reversed(_NODE_FIELDS.findall(line)))
             try:
-                sizes = int(fields["CPUTot"]), int(fields["RealMemory"]) * MEBIBYTE
-                features = _words(fields["AvailableFeatures"])
-                hardware = Hardware(*sizes, gpus_in(fields["Gres"]), features)
+                hardware = _hardware(
+                    fields["CPUTot"],
+                    fields["RealMemory"],
+                    fields["Gres"],
+                    fields["AvailableFeatures"],
+                )
                 states, partitions = fields["State"].split("+"), fields.get("Partitions", "")
                 weight = int(fields["Weight"])
             except (KeyError, ValueError) as error:
                 raise Unavailable(f"scontrol shows the node {name} oddly: {error}") from None
             nodes.append(Node(name, tuple(states), _words(partitions), weight, hardware))
     return nodes
+
+
+@lru_cache(1 << 10)
+def _hardware(cpus: str, memory: str, gres: str, features: str) -> Hardware:
+    return Hardware(int(cpus), int(memory) * MEBIBYTE, gpus_in(gres), _words(features))
 
 
 def reservations_by_commands(commands: Commands) -> list[Reservation]:

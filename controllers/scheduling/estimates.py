@@ -10,7 +10,7 @@ import numpy as np
 from rackloop.analytics.job_models.predictor import JobPredictor
 from rackloop.controllers.scheduling.config import AdmissionConfig
 from rackloop.controllers.scheduling.observation import Observation, Pool, Waiting
-from rackloop.controllers.scheduling.queue import Entry, Queue, is_heterogeneous, tasks_in
+from rackloop.controllers.scheduling.queue import Entry, Queue, is_heterogeneous
 from rackloop.controllers.scheduling.running import Inventory, Readings, Watcher
 from rackloop.core.arrays import Mask
 from rackloop.core.jobs import parent_id
@@ -97,30 +97,48 @@ def _waiting(
     usual, watts = (per_node * [job.node_count or 1 for job in jobs]).tolist()
     seconds, earlier = said.seconds_upper.tolist(), said.power_jobs.tolist()
     started = Counter(parent_id(entry.job.id) for entry in queue.running)
-    first = 0
+    figures = zip(watts, usual, seconds, earlier, strict=True)
     for key, family in own.items():
-        last, job = first + len(family), family[0].job
-        together = is_heterogeneous(family)
-        ready = [entry for entry in family if not entry.depends]
-        startable = 0 if together and len(ready) < len(family) else tasks_in(ready)
-        if throttle := max(entry.throttle for entry in family):
-            startable = min(startable, max(throttle - started[key], 0))
-        sizes = [it.job.node_count or 1 for it in family if it.job.partition == job.partition]
-        waiting = Waiting(
-            key,
-            (sum if together else max)(watts[first:last]),
-            max(sizes),
-            job.partition or "",
-            job.user or "",
-            max(seconds[first:last]),
-            time_ns if job.submit_ns is None else job.submit_ns,
-            tasks_in(family),
-            startable,
-            any(entry.job.reason == "Resources" for entry in family),
-            None,
-            min(earlier[first:last]),
-            (sum if together else max)(usual[first:last]) if all(earlier[first:last]) else math.inf,
-        )
+        records = [_record(time_ns, key, entry, *next(figures)) for entry in family]
+        waiting = records[0] if len(family) == 1 else _joined(records, is_heterogeneous(family))
+        if throttle := max([entry.throttle for entry in family]):
+            startable = min(waiting.startable, max(throttle - started[key], 0))
+            waiting = waiting._replace(startable=startable)
         # Slurm breaks ties by id. Since 23.02 its default gives all jobs one priority.
-        yield (-(job.priority or 0), waiting.submit_ns, len(key), key), waiting
-        first = last
+        yield (-(family[0].job.priority or 0), waiting.submit_ns, len(key), key), waiting
+
+
+def _record(
+    time_ns: int, key: str, entry: Entry, watts: float, usual: float, seconds: float, earlier: int
+) -> Waiting:
+    job, tasks = entry.job, entry.size
+    return Waiting(
+        key,
+        watts,
+        job.node_count or 1,
+        job.partition or "",
+        job.user or "",
+        seconds,
+        time_ns if job.submit_ns is None else job.submit_ns,
+        tasks,
+        0 if entry.depends else tasks,
+        job.reason == "Resources",
+        None,
+        earlier,
+        usual if earlier else math.inf,
+    )
+
+
+def _joined(records: Sequence[Waiting], together: bool) -> Waiting:
+    """The records of an array, or the components of a job that start `together` as one task."""
+    first, of_task = records[0], sum if together else max
+    return first._replace(
+        watts=of_task([it.watts for it in records]),
+        nodes=max(it.nodes for it in records if it.pool == first.pool),
+        seconds=max(it.seconds for it in records),
+        tasks=1 if together else sum(it.tasks for it in records),
+        startable=(min if together else sum)([it.startable for it in records]),
+        planned=any(it.planned for it in records),
+        earlier_jobs=min(it.earlier_jobs for it in records),
+        usual_watts=of_task([it.usual_watts for it in records]),
+    )

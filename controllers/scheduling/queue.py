@@ -62,6 +62,8 @@ def is_heterogeneous(family: Sequence[Entry]) -> bool:
 
 def tasks_in(entries: Sequence[Entry]) -> int:
     """The components of a heterogeneous job are one task together."""
+    if len(entries) == 1:  # as most are
+        return len(entries[0].tasks) or 1
     return 1 if entries and is_heterogeneous(entries) else sum(entry.size for entry in entries)
 
 

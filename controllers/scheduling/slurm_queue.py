@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ FIELDS = (
     "Name",
 )
 _GLANCES, _MOST_AWAITED = 5, 1000
+_MOST_NAMED = 100  # jobs; squeue compares each of the queue with each that is named
 _THROTTLE = re.compile(r"%(\d+)\]")
 
 
@@ -52,9 +53,11 @@ def read_queue(commands: Commands, cluster: str | None = None) -> Queue:
     return Queue(waiting, running, partitions, frozenset(full))
 
 
-def read_families(commands: Commands, keys: Container[str]) -> dict[str, list[Entry]]:
+def read_families(commands: Commands, keys: Collection[str]) -> dict[str, list[Entry]]:
     """The waiting records of these, without what they ask for."""
-    return _records(row for row in _brief_rows(commands) if parent_id(row[1]) in keys)
+    # Of one id alone, squeue complains if the job is gone.
+    named = [f"--jobs={','.join([*keys, min(keys)])}"] if 0 < len(keys) <= _MOST_NAMED else []
+    return _records(row for row in _brief_rows(commands, *named) if parent_id(row[1]) in keys)
 
 
 def _brief_rows(commands: Commands, *filters: str) -> list[list[str]]:
@@ -81,8 +84,7 @@ def await_starts(commands: Commands, held: Mapping[str, int], patience_s: float)
     deadline = time.monotonic() + patience_s
     while 0 < len(held) <= _MOST_AWAITED and time.monotonic() < deadline:
         time.sleep(patience_s / _GLANCES)
-        # Of one id alone, squeue complains if the job is gone.
-        waiting = _records(_brief_rows(commands, f"--jobs={','.join([*held, *held])}"))
+        waiting = read_families(commands, held)
         if all(tasks_in(family) <= held.get(key, 0) for key, family in waiting.items()):
             return True
     return False

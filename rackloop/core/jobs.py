@@ -82,5 +82,5 @@ class Outcome(msgspec.Struct, frozen=True):
 
 def parent_id(id: str) -> str:
     """810 for 810_1 and 810_[3-9], 900 for 900+1, and any other id as it is."""
-    found = _PARENT.match(id)
+    found = None if id.isdecimal() else _PARENT.match(id)
     return found[0] if found else id
