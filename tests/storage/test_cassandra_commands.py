@@ -4,12 +4,15 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
 from rackloop.core.errors import BadInput
 from rackloop.storage.config import PASSWORD_VARIABLE, CassandraUrl
-from tests.agent_process import AgentProcess
+from tests.agent_process import AgentProcess, wait_until
+from tests.controllers.cooling_unit import BASE, WRITER, CoolingUnit
+from tests.server.calls import call, write
 
 WITHOUT_EVENT_LOOP = """
 import sys
@@ -108,3 +111,67 @@ def test_an_agent_keeps_nothing_of_its_own(agent, tmp_path, cassandra_url):
         status = json.loads(rackloop(agent, "status", "--format", "json").stdout)
         assert status["data"] == cassandra_url
         assert rackloop(agent, "export", "power").stdout == (tmp_path / "lines").read_text()
+
+
+LOOP = """
+[store]
+url = "{url}"
+
+[control]
+lease = "4s"
+
+[[cooling]]
+name = "water"
+interval = "1s"
+inventory = {{ r1 = 1 }}
+condensation_floor = 20
+component = [{{ expr = "celsius", hot = 70, critical = 90 }}]
+
+[cooling.actuator]
+type = "snmp"
+address = "{address}"
+oid = "{base}.1.0"
+scale = 0.1
+community = {{ env = "COMMUNITY" }}
+"""
+
+
+def test_a_second_agent_takes_an_armed_loop_over_and_restores_its_original(tmp_path, cassandra_url):
+    def control(agent, *arguments):
+        done = rackloop(agent, "control", *arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def status(agent):
+        return call(agent, "GET", "/api/rackloop/control/loops").json[0]
+
+    def steers(agent, condition):
+        def holds():
+            write(agent, "celsius,rack=r1,host=n1 value=60")
+            time.sleep(0.2)
+            return condition()
+
+        wait_until(holds)
+
+    with CoolingUnit(tmp_path / "unit", {1: "integer 400"}) as unit:
+        config = LOOP.format(url=cassandra_url, address=unit.address, base=BASE)
+        first, second = (AgentProcess(tmp_path / name, config) for name in ("first", "second"))
+        first.env["COMMUNITY"] = second.env["COMMUNITY"] = WRITER
+        with first:
+            steers(first, lambda: status(first)["step_ns"])
+            with second:
+                control(second, "arm", "water", "r1")
+                steers(second, lambda: unit.get(1) == 450)
+                before = status(second)
+                first.kill()
+                killed_ns = time.time_ns()
+                steers(second, lambda: status(second)["epoch"] > before["epoch"])
+                unit.set(1, 350)
+                steers(second, lambda: unit.get(1) > 350)
+                assert status(second)["originals"] == before["originals"] == {"r1": 40}
+                control(second, "release", "water", "--all")
+                assert unit.get(1) == 400
+                audit = json.loads(control(second, "decisions", "water", "--since=1h", "--json"))
+    assert [each["reason"] for each in audit if each["by"]] == ["arm", "release"]
+    raises = [each["time_ns"] for each in audit if each["reason"] == "raise" and each["armed"]]
+    assert raises[0] < killed_ns < raises[-1]
