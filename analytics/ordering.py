@@ -30,6 +30,7 @@ class Plan:
         # By reader: those whose step it waits for, and those in a cycle that run after it.
         self.sources: dict[str, list[str]] = dict(reads)
         self.feedback: dict[str, list[str]] = {name: [] for name in reads}
+        self._tangled = _after_cycles(reads)
         self._break_cycles(reads)
         try:
             order = list(graphlib.TopologicalSorter(self.sources).static_order())
@@ -42,13 +43,24 @@ class Plan:
         """All that it reads, also through others."""
         return _reachable(name, self.sources, self.feedback)
 
+    def is_in_cycle(self, name: str) -> bool:
+        """With other operators."""
+        return name in self._tangled and name in self.upstream(name)
+
     def stages(self) -> list[list[Operator]]:
         """In order. Those that form a cycle share a stage, and must take each step together."""
-        above = {name: self.upstream(name) | {name} for name in self.by_name}
-        stages: dict[frozenset[str], list[Operator]] = defaultdict(list)
+        # A bit for itself and for each operator upstream; only feedback takes further passes.
+        above = {operator.name: 1 << number for number, operator in enumerate(self.operators)}
+        before = None
+        while above != before:
+            before = dict(above)
+            for name in above:
+                for source in self.sources[name] + self.feedback[name]:
+                    above[name] |= above[source]
+        stages: dict[int, list[Operator]] = defaultdict(list)
         for operator in self.operators:
-            stages[frozenset(above[operator.name])].append(operator)
-        return [stages[key] for key in sorted(stages, key=len)]
+            stages[above[operator.name]].append(operator)
+        return [stages[key] for key in sorted(stages, key=int.bit_count)]
 
     def _break_cycles(self, reads: Mapping[str, list[str]]) -> None:
         """As in a Prometheus group, a rule in a cycle sees this step of those listed before it."""
@@ -56,10 +68,9 @@ class Plan:
         allowed = [name for name in reads if reads_own_output(self.by_name[name])]
         self.sources |= {name: [] for name in allowed}
         links = [(reader, source) for reader in allowed for source in reads[reader]]
-        tangled = _after_cycles(reads)
         for reader, source in sorted(links, key=lambda link: place[link[0]] < place[link[1]]):
             if source != reader:
-                closes = source in tangled and reader in _reachable(source, self.sources)
+                closes = source in self._tangled and reader in _reachable(source, self.sources)
                 (self.feedback if closes else self.sources)[reader].append(source)
 
 

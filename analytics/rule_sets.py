@@ -123,7 +123,7 @@ def _allow_cycles(tables: Tables) -> None:
     for each in tables.values():
         for number, table in enumerate(each):
             name = table["name"]
-            if name in plan.upstream(name) or _reads_itself(plan.by_name[name]):
+            if plan.is_in_cycle(name) or _reads_itself(plan.by_name[name]):
                 each[number] = _with_feedback(table)
 
 
