@@ -11,7 +11,7 @@ from rackloop.controllers.cooling.observation import Observation
 from rackloop.controllers.namesakes import Own, spoken
 from rackloop.core.arrays import Floats, Ints, Mask
 from rackloop.core.clock import SECOND
-from rackloop.core.errors import RackloopError, Unavailable
+from rackloop.core.errors import BadInput, RackloopError, Unavailable
 from rackloop.core.grid import Grid, Querier, Steps
 from rackloop.core.labels import LabelTable
 from rackloop.core.limits import FUTURE_NS
@@ -209,7 +209,7 @@ def _temperatures(
     newest = _own(config, querier, expr, steps)
     if not config.window:
         now = _plausible(newest)
-        return newest.labels, now, now, now
+        return newest.labels, now, now, np.fmax(now, _spikes(config, querier, expr, newest))
     extremes = [
         Own(config.cluster).series(
             querier.grid(expressions.over_window(name, expr, config.window), steps)
@@ -220,6 +220,19 @@ def _temperatures(
     now, least, most = map(_plausible, aligned)
     lowest = np.where(np.isnan(now), np.nan, np.fmin(now, least))
     return aligned[0].labels, now, lowest, np.fmax(now, most)
+
+
+def _spikes(config: CoolingConfig, querier: Querier, expr: str, newest: Grid) -> Floats:
+    """Each series' highest reading since the tick before, if the expression has raw readings."""
+    try:
+        since = expressions.over_window("max_over_time", expr, config.interval)
+    except BadInput:
+        return np.full(newest.values.shape, np.nan)
+    grid = querier.grid(since, newest.steps)
+    both, (theirs, own) = grids.unite([it.labels.without([NAME]) for it in (grid, newest)])
+    highest = np.full((both.size, newest.steps.size), np.nan)
+    highest[theirs] = _plausible(grid)
+    return highest[own]
 
 
 def _plausible(grid: Grid) -> Floats:

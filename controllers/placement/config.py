@@ -22,6 +22,14 @@ min by (cluster, rack, host) (
 )
 or on (cluster, host) 85 - (signal:temperature_celsius < 150)
 """
+# The ceiling, but for CPUs that are set to one frequency, as by `sbatch --cpu-freq`.
+_FREQUENCY = """
+min by (cluster, host) (
+  node_cpu_scaling_frequency_hertz
+    and ignoring (governor) node_cpu_scaling_governor{governor="userspace"} == 1
+  or node_cpu_scaling_frequency_max_hertz
+)
+"""
 # These tell of a job or of the monitoring, and not of the node.
 _IGNORED_ALERTS = (
     "MemoryNearlyFull|HostSilent|SourceFailing|BrokerDown|SeriesLimitNear|WritesRefused"
@@ -108,8 +116,7 @@ class PlacementConfig(Section, frozen=True, kw_only=True):
     conversion: tuple[Conversion, ...] = _DEEP_EST
 
     energy_weight: float = 0.5  # for `hint where`; 0: only time counts, 1: only energy
-    # PromQL for a host's ceiling, in hertz.
-    frequency: str = "min by (cluster, host) (node_cpu_scaling_frequency_max_hertz)"
+    frequency: str = _FREQUENCY  # PromQL: by host, the hertz at which it is held
     history: Duration = Duration(90 * DAY)  # how far back from a program's latest run
 
     headroom: str = _HEADROOM  # PromQL: by host, the degrees left below a limit

@@ -130,6 +130,8 @@ class AdmissionLoop:
         self._place_fences(queue, scene)
         racks = [rack for rack in scene.uncooled if self._fences[RACK + rack]]
         changes = acting.plan(config, seen, decision, candidates, racks, known)
+        if len(known) >= acting.MOST_HELD:
+            guard.warn("queue", f"it holds {len(known):,} jobs, its limit; more can start unasked")
         settings = guard.vet(acting.proposal(changes)).tolist()
         armed = bool(guard.armed([STARTS])[0])
         begins_ns = last.begins_ns | _own_begins_ns(candidates, time_ns)

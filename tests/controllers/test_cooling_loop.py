@@ -309,3 +309,10 @@ MISTAKES = {
 def test_a_mistake_is_named(more):
     with pytest.raises(BadInput, match=MISTAKES[more]):
         config_of(text(more))
+
+
+@pytest.mark.parametrize("expr", ["cpu", 'label_replace(cpu, "a", "b", "", "")'])
+def test_a_critical_reading_between_two_ticks_sends_the_coldest_once(local, expr):
+    rack = Rack(local, [[60] * 3] * 4, part=PART.replace("cpu", expr))
+    local.put("cpu", [95], first=0.5, rack="r1", host="n2", socket="0")
+    assert rack.run(3) == [42, 35, 37]

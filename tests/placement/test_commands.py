@@ -50,9 +50,12 @@ def agent(tmp_path_factory):
         return [f"{name},host={host} value={value} {now_ns - age * SECOND}" for age in ages]
 
     lines = ["leak,host=n4 value=1", "quota_free value=10", "failed_starts value=1"]
-    for host, watts, hertz in (("n1", 400, 2.6e9), ("n2", 250, 2e9)):
+    for host, watts, hertz in (("n1", 400, 2.1e9), ("n2", 250, 2e9)):
         lines += readings("host_power_watts", host, watts, 200, 100)
-        lines += readings("node_cpu_scaling_frequency_max_hertz", host, hertz, 200, 100)
+        lines += readings("node_cpu_scaling_frequency_max_hertz", host, 2.6e9, 200, 100)
+        lines += readings("node_cpu_scaling_frequency_hertz", host, hertz, 200, 100)
+        governor = "node_cpu_scaling_governor,governor=userspace"
+        lines += readings(governor, host, int(host == "n2"), 200, 100)
     jobs = [
         job("1", "dp-cn", "n1", 190, 130),
         job("2", "dp-cn", "n2", 190, 120),

@@ -11,6 +11,7 @@ import pytest
 
 from rackloop.collectors.slurm.commands import Commands
 from rackloop.collectors.slurm.config import SlurmConfig
+from rackloop.controllers.scheduling import acting
 from rackloop.controllers.scheduling.config import AdmissionConfig
 from rackloop.controllers.scheduling.loop import AdmissionLoop
 from rackloop.controllers.scheduling.report import Report
@@ -201,6 +202,14 @@ def test_starts_stop_above_the_high_threshold_and_resume_below_the_low_one(rig, 
     assert (reason_at(1880), reason_at(1000), held(slurm)) == ("stopped", "stopped", {job})
     assert reason_at(400) == "fits"
     slurm.wait_for(job, "RUNNING")
+
+
+def test_it_tells_when_it_can_hold_no_more_jobs(rig, slurm, monkeypatch):
+    monkeypatch.setattr(acting, "MOST_HELD", 1)
+    rig.start()
+    rig.arm()
+    rig.tick()
+    assert "its limit" in rig.guard.problems["queue"]
 
 
 def test_a_job_waits_while_the_energy_budget_does_not_cover_it(rig, slurm):
