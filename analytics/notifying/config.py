@@ -45,7 +45,7 @@ class AlertsConfig(Section, frozen=True):
     @property
     def inhibitions(self) -> tuple[InhibitConfig, ...]:
         causes = f'alertname=~"BrokerDown|{STORE_UNREACHABLE}|{AGENT_DOWN}"'
-        default = InhibitConfig(causes, 'alertname="HostSilent"')
+        default = InhibitConfig(causes, 'alertname=~"HostSilent|NamesakeSilent"')
         return (*self.inhibit, default) if self.default_inhibition else self.inhibit
 
     def __post_init__(self) -> None:

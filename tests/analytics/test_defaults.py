@@ -43,6 +43,10 @@ ARMED = 'rackloop_control_armed_targets{loop="w"}'
 CASES = [
     ("HostSilent", {"rackloop_pusher_ticks_total": level(1, None)}),
     ("HostSilent", {"system_load1": level(1, None)}),
+    (
+        "NamesakeSilent",
+        {'node_load1{cluster="a"}': level(1, 1), 'node_load1{cluster="b"}': level(1, None)},
+    ),
     ("MemoryNearlyFull", {"host:memory_used:ratio": level(0.5, 0.99)}),
     ("SourceFailing", {'rackloop_source_success{source="ipmi"}': level(1, 0)}),
     (
@@ -200,6 +204,15 @@ def test_every_default_has_a_case_and_a_row_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/checks.md").read_text()
     for name, table in CHECKS.items():
         assert f"| `{name}` | {table['labels']['severity']} |" in manual
+
+
+def test_a_cluster_that_gets_a_name_and_then_another_has_no_silent_host(local):
+    for first, cluster in ((-20, ""), (10, "a"), (30, "b")):
+        times = TIMES[(first <= TIMES) & ({-20: 10, 10: 30, 30: 60}[first] >= TIMES)]
+        put(local, "node_load1", [1] * len(times), times, host="n1", cluster=cluster)
+    for name in ("HostSilent", "NamesakeSilent"):
+        run(local, name, 0, 55)
+    assert local.states(0, 55) == {}
 
 
 def test_a_subscription_is_down_only_if_no_agent_has_it(local):
