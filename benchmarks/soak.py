@@ -2,17 +2,20 @@
 
 python -m benchmarks.soak                   # a month on the injected clock, then 30 real minutes
 python -m benchmarks.soak month --days 90
+python -m benchmarks.soak month --cassandra # on one local node, which `make services` fetches
 python -m benchmarks.soak demo --minutes 600
 
 It fails if memory, open files or the journal rise by over a tenth, or if a count is off.
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import soak_demo, soak_month
+from tests.services.cassandra import CassandraCluster
 
 
 def main():
@@ -22,14 +25,21 @@ def main():
     parser.add_argument("part", nargs="?", choices=["month", "demo"], help="default: both")
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--cassandra", action="store_true", help="instead of SQLite")
     parser.add_argument("--keep", type=Path, help="a new folder for the stores and logs")
     options, amiss = parser.parse_args(), []
-    with tempfile.TemporaryDirectory(prefix="rackloop-soak-") as temporary:
+    if options.cassandra and options.part != "month":
+        parser.error("only the month runs on Cassandra; say: month --cassandra")
+    with contextlib.ExitStack() as stack:
         if folder := options.keep:
             folder.mkdir()
-        folder = folder or Path(temporary)
+        else:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackloop-soak-")))
+        cluster = None
+        if options.cassandra:
+            cluster = stack.enter_context(CassandraCluster(folder / "cassandra", restartable=False))
         if options.part != "demo":
-            amiss += soak_month.run(folder / "month", options.days)
+            amiss += soak_month.run(folder / "month", options.days, cluster)
         if options.part != "month":
             amiss += soak_demo.run(folder / "demo", options.minutes)
     if amiss:

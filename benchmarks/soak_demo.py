@@ -1,7 +1,8 @@
 """`rackloop demo` and a pusher in real time.
 
-In the first third the demo is stopped and killed, and so is each of its children. The rest is one
-unbroken run, in which a leak would show. Writes, queries, reloads and faults go on throughout.
+In the first third the demo is stopped and killed, and so is each of its children, and reloads
+change its operators, which starts their process anew. The rest is one unbroken run, in which a leak
+would show. Writes, queries, faults and reloads with other changes go on throughout.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import psutil
 
 from benchmarks.servers import TOKEN, Rackloop
 from benchmarks.soak_gauges import Gauges
+from benchmarks.soak_reloads import Configs
 from benchmarks.soak_traffic import Traffic
 from rackloop.client.control import loop_statuses
 from rackloop.client.demo import BUDGET, PUMP, set_fault
@@ -46,8 +48,8 @@ PAGES = ["/", "/metrics", "/api/v1/alerts"] + [
 
 class Demo(Rackloop):
     def command(self):
-        options = ["--data", self.data, "--listen", self.address, "--history", "1h"]
-        return [sys.executable, "-m", "rackloop", "demo", *options]
+        python = ["env", "OPENBLAS_NUM_THREADS=1", sys.executable]  # as the command sets it
+        return [*python, "-m", "benchmarks.soak_agent", self.data, self.address]
 
     def children(self):
         listed = json.loads(self.get("/api/rackloop/status"))["children"]
@@ -61,8 +63,9 @@ class Demo(Rackloop):
 
 
 class Soak:
-    def __init__(self, demo, pusher, agent):
+    def __init__(self, demo, pusher, agent, configs, minutes):
         self.demo, self.pusher, self.agent = demo, pusher, agent
+        self.configs, self.minutes = configs, minutes
         self.traffic, self.gauges = Traffic(agent, steady=200, churning=100), Gauges()
         self.done, self.failures = Counter(), Counter()
         self.began_ns = time.time_ns() // SECOND * SECOND
@@ -76,8 +79,10 @@ class Soak:
     def minute(self):
         return (time.time_ns() - self.began_ns) / MINUTE
 
-    def run(self, minutes):
-        periods_s = {self.write: 2, self.ask: 1, self.measure: 10, self.reload: 45}
+    def run(self):
+        minutes = self.minutes
+        periods_s = {self.write: 2, self.ask: 1, self.measure: 10}
+        periods_s[self.reload] = min(45, 2 * minutes)
         periods_s |= {self.switch_a_fault: 90, self.import_again: 4 * minutes}
         due_s = dict.fromkeys(periods_s, 0)
         blows = [(0.07, self.stop), (0.15, self.kill), (0.25, self.kill_children)]
@@ -129,9 +134,10 @@ class Soak:
         (self.demo.folder / "gauges.json").write_text(json.dumps(self.gauges.taken))
 
     def reload(self):
-        self.demo.process.send_signal(signal.SIGHUP)
-        if self.minute > 0.5:  # it has started by then
-            self.pusher.send_signal(signal.SIGHUP)
+        if 0.1 < self.minute < self.minutes - 0.2:  # each config needs time to leave its traces
+            folder = self.demo.folder
+            processes = {folder / "log": self.demo.process, folder / "pusher.log": self.pusher}
+            self.configs.reload(self.agent, processes, self.minute < self.minutes / 3)
 
     def switch_a_fault(self):
         with self.agent.connection() as connection:
@@ -139,9 +145,11 @@ class Soak:
 
     def stop(self):
         self.demo.restart(signal.SIGTERM)
+        self.configs.note_start()
 
     def kill(self):
         self.demo.restart(signal.SIGKILL)
+        self.configs.note_start()
 
     def kill_children(self):
         for pid in self.demo.children().values():
@@ -155,7 +163,10 @@ class Soak:
         print(f"{len(ticks):,} of the pusher's {ticks[-1] - ticks[0] + 1:,.0f} ticks are stored")
         if (np.diff(ticks) != 1).any():
             amiss.append("the pusher's ticks")
+        amiss += self.configs.reconcile(agent, self.began_ns)
         regular = {
+            "soak:kept": self.began_ns,
+            "soak:altered": self.began_ns,
             "facility_power_watts": self.began_ns,
             # A guard's acts come when they come.
             'rackloop_operator_interval_seconds{operator!~".* acts"}': steady_since_ns,
@@ -180,9 +191,10 @@ class Soak:
 
 
 @contextlib.contextmanager
-def _pusher(demo):
+def _pusher(demo, config):
     command = [sys.executable, "-m", "rackloop", "push", "--to", f"http://{demo.address}"]
     command += ["--interval", "2s", "--host", "soak", "--spool", demo.folder / "spool"]
+    command += ["--config", config]
     env = {**os.environ, "RACKLOOP_TOKEN": TOKEN}
     with (
         (demo.folder / "pusher.log").open("w") as log,
@@ -196,14 +208,16 @@ def _pusher(demo):
 
 def run(folder, minutes):
     """Returns what is amiss."""
+    folder.mkdir()
+    configs = Configs(folder)
     with (
-        Demo(folder) as demo,
-        _pusher(demo) as pusher,
+        Demo(folder, configs.agent_file) as demo,
+        _pusher(demo, configs.pusher_file) as pusher,
         Remote(f"http://{demo.address}", TOKEN) as agent,
     ):
-        soak = Soak(demo, pusher, agent)
+        soak = Soak(demo, pusher, agent, configs, minutes)
         print(f"The demo runs for {minutes:g} minutes.", flush=True)
-        soak.run(minutes)
+        soak.run()
         edges = [minutes * share for share in (0.4, 0.6, 0.8, 1)]
         rising = soak.gauges.report(edges, "minutes", growing={"series"})
         return rising + soak.reconcile(soak.began_ns + int(edges[0] * MINUTE))

@@ -1,11 +1,21 @@
 """What a soak watches, and whether it stayed flat."""
 
+import ctypes
 import itertools
 from collections import defaultdict
 
 import numpy as np
 
 MB = 1e6
+
+
+class _MallocInfo(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = [
+        ("before", ctypes.c_size_t * 7),
+        *((name, ctypes.c_size_t) for name in ("used", "free", "after")),
+    ]
 
 
 class Gauges:
@@ -19,6 +29,14 @@ class Gauges:
         self.note(when, f"{name}: memory, MB", process.memory_info().rss / MB)
         self.note(when, f"{name}: open files", process.num_fds())
         self.note(when, f"{name}: threads", process.num_threads())
+
+    def note_own_heap(self, when):
+        """A leak shows here long before it has used up what malloc keeps free."""
+        ask = ctypes.CDLL(None).mallinfo2
+        ask.restype = _MallocInfo
+        heap = ask()
+        self.note(when, "malloc: in use, MB", heap.used / MB)
+        self.note(when, "malloc: kept free, MB", heap.free / MB)
 
     def note_store(self, when, folder):
         def size(pattern):

@@ -10,6 +10,9 @@ from rackloop.core.samples import Samples
 from rackloop.core.series import series_key
 
 STEADY, CHURNING, IMPORTED = "soak_steady", "soak_churning", "soak_imported"
+OF_JOBS = "soak_of_jobs"
+JOB_SENSORS = 50  # of each job
+FIRST_JOB = 1_000_000  # above the ids of the simulated queue
 
 
 class Traffic:
@@ -20,6 +23,7 @@ class Traffic:
         self._random = np.random.default_rng(1)
         self._acknowledged = defaultdict(list)
         self.first_churning = 0  # the sensors before it are gone
+        self.job_series = 0
         self.written = 0
 
     def tick(self, times, replaced):
@@ -34,6 +38,18 @@ class Traffic:
         sensors = self._random.choice(self._steady, 20, replace=False)
         self._write(STEADY, sensors, times // grain_ns * grain_ns)
 
+    def start_jobs(self, times, jobs):
+        """Readings of so many new jobs, and the last of those that started before them."""
+        new = jobs * JOB_SENSORS
+        self._write(OF_JOBS, np.arange(max(0, self.job_series - new), self.job_series + new), times)
+        self.job_series += new
+
+    def late_for_a_job(self, now_ns, most_ns, grain_ns):
+        """For any that there has been, whose series must be found again and not made twice."""
+        first = self._random.integers(self.job_series // JOB_SENSORS) * JOB_SENSORS
+        times = now_ns - self._random.integers(0, most_ns, 2)
+        self._write(OF_JOBS, first + np.arange(JOB_SENSORS), times // grain_ns * grain_ns)
+
     def import_again(self, end_ns):
         """A million samples of more than a day ago, which is enough to have them sealed."""
         self._write(IMPORTED, np.arange(260), end_ns - DAY - np.arange(4000, 0, -1) * 10 * SECOND)
@@ -42,7 +58,7 @@ class Traffic:
         rows = np.tile(np.arange(len(sensors)), len(times))
         times = np.repeat(times, len(sensors))
         values = self.written + np.arange(len(rows), dtype=np.float64)
-        keys = [series_key(metric, {"sensor": str(sensor)}) for sensor in sensors]
+        keys = [series_key(metric, _labels(metric, sensor)) for sensor in sensors.tolist()]
         receipt = self._agent.write(Batch(keys, Samples.of(rows, times, values)))
         assert receipt.stored == len(rows), receipt
         self.written += len(rows)
@@ -67,8 +83,7 @@ class Traffic:
         count = 0
         for metric in list(self._acknowledged):
             found = self._agent.readings(metric, since_ns, LATEST)
-            numbers = np.array([int(row["sensor"]) for row in found.labels.rows()], np.int64)
-            sensors = np.repeat(numbers, np.diff(found.offsets))
+            sensors = np.repeat(_sensors(metric, found.labels), np.diff(found.offsets))
             order = np.lexsort((found.times, sensors))
             expected = self.expected(metric)
             for column, wanted in zip((sensors, found.times, found.values), expected, strict=True):
@@ -76,3 +91,17 @@ class Traffic:
                 np.testing.assert_array_equal(column[order], wanted, metric)
             count += len(order)
         return count
+
+
+def _labels(metric, sensor):
+    if metric != OF_JOBS:
+        return {"sensor": str(sensor)}
+    job, own = divmod(sensor, JOB_SENSORS)
+    return {"job_id": str(FIRST_JOB + job), "sensor": str(own)}
+
+
+def _sensors(metric, labels):
+    sensors = np.array(labels.texts("sensor"), np.int64)
+    if metric == OF_JOBS:
+        sensors += (np.array(labels.texts("job_id"), np.int64) - FIRST_JOB) * JOB_SENSORS
+    return sensors

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import msgspec
@@ -11,7 +11,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from rackloop.client.demo import BUDGET, PATH, PUMP, DemoStatus, Fault, Mail, Switch
-from rackloop.core.config import suggest
+from rackloop.core.config import Config, suggest
 from rackloop.core.errors import BadInput, RackloopError
 from rackloop.core.power import REQUESTS, Cut, Requests
 from rackloop.core.timetext import format_duration
@@ -55,11 +55,19 @@ _MAIL_HEADERS = {
 _GLANCE_S = 0.05
 
 
-def run(data: Path | None, address: str | None, history_ns: int) -> None:
+def run(
+    data: Path | None,
+    address: str | None,
+    history_ns: int,
+    config: Callable[[int], Config] = site.site_config,
+) -> None:
+    """`config` is given the port of the mailbox, and is asked again on SIGHUP."""
     store = _store_folder(data)
     with listen(Address("127.0.0.1", 0)) as mail:
-        settings = Settings.load(site.site_config(mail.getsockname()[1]), store, address)
-        agent.run(lambda: settings, guest=_Demo(mail, history_ns))
+        port = mail.getsockname()[1]
+        agent.run(
+            lambda: Settings.load(config(port), store, address), guest=_Demo(mail, history_ns)
+        )
 
 
 def _store_folder(data: Path | None) -> Path:
