@@ -11,6 +11,7 @@ from rackloop.collectors.wire.frames import Confirmation, Delivery, Frame, Schem
 from rackloop.core.batch import Batch
 from rackloop.core.samples import Samples
 from rackloop.core.series import INT, series_key
+from rackloop.server.native_api import TURN_S, Turns
 from tests.server.calls import TOKENS, call, query, status, stored, write
 from tests.shared_data import program
 
@@ -100,3 +101,10 @@ def test_promtool_reads_the_metrics(agent):
     remarks = dict(line.split(" ", 1) for line in result.stderr.decode().splitlines())
     assert "rackloop_uptime_seconds" in remarks
     assert set(remarks.values()) == {"no help text"}
+
+
+def test_a_lone_delivery_does_not_wait_and_a_crowd_shares_turns():
+    turns = Turns()
+    arrivals = [0, 5, 5.1, 5.9, 6.5, 9]  # in turns
+    taken = [each + turns.wait_s(each * TURN_S) / TURN_S for each in arrivals]
+    assert taken == pytest.approx([0, 5, 6, 6, 7, 9])
