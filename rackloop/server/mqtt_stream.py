@@ -51,7 +51,7 @@ class Stream(Session):
         super().__init__(broker, lambda _: None, _TIMEOUT_S, _KEEPALIVE_S, lasting=lasting)
         self.unanswered: dict[int | None, str] = {}  # filters, by packet id
         self.denied: list[str] = []
-        self._rest = b""  # the start of a packet
+        self._rest = bytearray()  # the start of a packet
         self._missing = 0  # bytes until that packet is whole, or until a discarded one ends
         self._sent_s = time.monotonic()
         self._pinged_s: float | None = None  # if nothing has been heard since
@@ -136,7 +136,11 @@ class Stream(Session):
             data, self._missing = data[self._missing :], max(self._missing - len(data), 0)
             if self._missing:
                 return
-        data, start, end = self._rest + data, 0, 0
+        elif len(data) < self._missing <= LARGEST_BYTES - len(self._rest):
+            self._rest += data  # in place, or a long message would be copied at every turn
+            self._missing -= len(data)
+            return
+        data, start, end = b"".join([self._rest, data]), 0, 0
         size, messages, ids = len(data), turn.messages, turn.ids
         try:
             while start < size:
@@ -169,7 +173,7 @@ class Stream(Session):
                 (turn.retained if kind & _RETAIN else messages).append((topic, data[first:end]))
         except (IndexError, ValueError):
             raise self._end("sent a malformed packet") from None
-        self._rest, self._missing = data[start:], max(end - size, 0)
+        self._rest, self._missing = bytearray(data[start:]), max(end - size, 0)
 
     def _answer(self, kind: int, body: bytes) -> None:
         if kind == PacketTypes.SUBACK:
