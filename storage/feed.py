@@ -97,6 +97,10 @@ class Feed:
     def settle(self) -> None:
         self.position = replace(self.position, owed=self.position.owed[1:])
 
+    def owe(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """These in place of its debts, for a reader that takes them in an order of its own."""
+        self.position = replace(self.position, owed=tuple(_merged(ranges)))
+
     def _batches(self, ends: dict[int, int]) -> Iterator[tuple[Samples, list[Event]]]:
         journals = (self._records(journal, end) for journal, end in ends.items())
         batch: list[Record] = []

@@ -9,15 +9,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackloop.analytics.job_models.following import LATEST, MOST_RUNS, Follower, Learnt, learnt
-from rackloop.core.arrays import Ints
 from rackloop.core.errors import Unavailable
 from rackloop.storage.jobs.fields import SUMMARY
+from rackloop.storage.jobs.outline import stages_in
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.jobs.selecting import Selection
 from rackloop.storage.jobs.table import JobTable
 
 _MOST_IN_THE_AGENT = 5_000  # runs; more would keep the interpreter from ingest for too long
 _PATIENCE_S = 300
+_STAGES = stages_in(LATEST)
 
 
 def follower_of(table: JobTable) -> Follower:
@@ -33,13 +34,14 @@ class _Tally:
 
     def __call__(self) -> int:
         self._counted = {
-            id(page): self._counted.get(id(page)) or (page, _weight(page, rows))
-            for page, rows in self._table.select(LATEST).rows
+            id(page): self._counted.get(id(page)) or (page, _weight(page))
+            for page in self._table.select(LATEST).pages
         }
         return sum(count for _, count in self._counted.values())
 
 
-def _weight(page: Page, rows: Ints) -> int:
+def _weight(page: Page) -> int:
+    rows = np.flatnonzero(np.isin(page.stages, _STAGES))
     figures = map(page.numbers, (SUMMARY + "mean_power_watts", "scheduler_energy_joules"))
     return len(rows) + int(np.isfinite(np.fmax(*figures)[rows]).sum())
 
@@ -48,10 +50,7 @@ def _begin(table: JobTable) -> Learnt:
     selection = table.select(LATEST)
     if selection.total <= _MOST_IN_THE_AGENT:
         return _learn(selection)
-    ends_ns = np.concatenate([page.ends[rows] for page, rows in selection.rows])
-    first = max(len(ends_ns) - MOST_RUNS, 0)
-    since_ns = int(np.partition(ends_ns, first)[first])
-    selection = table.select(replace(LATEST, since_ns=since_ns, limit=MOST_RUNS))
+    selection = table.select(replace(LATEST, limit=MOST_RUNS)).leading()
     # Both pickles pass only between this process and its child. The pages travel compressed.
     command, pages = [sys.executable, "-P", "-m", __name__], pickle.dumps(selection)
     try:

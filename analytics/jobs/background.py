@@ -1,13 +1,14 @@
 """Keeping the job table's summaries right, as runs end and as readings and neighbours turn up."""
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rackloop.analytics.jobs import changes
-from rackloop.analytics.jobs.changes import ReadingChanges, RunChanges
+from rackloop.analytics.jobs.changes import Change, ReadingChanges, RunChanges
 from rackloop.analytics.jobs.config import JobSettings
 from rackloop.analytics.jobs.lost_ends import LostEnds
 from rackloop.analytics.jobs.sensors import Sensors
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 FEED = "job summaries"
 
 _NEW_A_ROUND = 20_000
+_OWED_A_ROUND = 1000
 _RUNS_A_WRITE = 1024
 _LATE_WORD_NS = HOUR  # how long after its end a run may have been taken to be running
 
@@ -68,13 +70,10 @@ class Summariser:
         """One round. Returns whether more is waiting. After a failure, make a new summariser."""
         self._lost_ends.estimate(self._clock())
         for samples, _ in self._feed.news():
-            self._readings.note(samples)
+            self._readings.note(samples, self._clock())
             self._pause()
-        found = self._readings.take()
-        while self._feed.position.owed:
-            found.append(self._readings.around(*self._feed.position.owed[0]))
-            self._feed.settle()
-        found += [self._readings.around(*span) for span in self._feed.deletions()]
+        found, overdue = self._take_debts()
+        found += self._readings.take()
         since_ns, moved, self._unheeded = self._since_ns(), self._unheeded, []
         new = self._table.find(
             started=True,
@@ -90,12 +89,45 @@ class Summariser:
         self._store.catch_up()
         sensors, began_ns = self._sensors(), self._clock()
         # The neighbours first: if it breaks off, a run without a summary still leads to them.
-        for runs in changes.touched(self._table, found, began_ns):
+        for runs in itertools.chain([overdue], changes.touched(self._table, found, began_ns)):
             stale = [run for run in runs if run.summary and run.summary.computed_ns != began_ns]
             self._summarise(sensors, stale, began_ns)
         stored = self._summarise(sensors, new, began_ns)
         self._feed.save()
-        return stored == _NEW_A_ROUND
+        return stored == _NEW_A_ROUND or bool(self._feed.position.owed)
+
+    def _take_debts(self) -> tuple[list[Change], list[Job]]:
+        """The latest of the owed ranges, and the latest runs of one that has too many for a round.
+
+        A deletion or a new price may bear on years of runs, for which new ones must not wait.
+        """
+        self._feed.owe([*self._feed.deletions(), *self._feed.position.owed])
+        owed, room = list(self._feed.position.owed), _OWED_A_ROUND
+        found: list[Change] = []
+        while owed and room > 0:
+            start_ns, end_ns = owed.pop()
+            change = self._readings.around(start_ns, end_ns)
+            query = JobQuery(
+                started=True, summarised=True, since_ns=change.start_ns, until_ns=change.end_ns
+            )
+            if (total := self._table.select(query).total) > room:
+                first_ns, runs = self._begun_last(query, room)
+                # Cut so that its change ends just before these runs began.
+                if (rest_ns := first_ns - 1 - (change.end_ns - end_ns)) > start_ns:
+                    self._feed.owe([*owed, (start_ns, rest_ns)])
+                    return found, runs
+            found.append(change)
+            room -= total
+        self._feed.owe(owed)
+        return found, []
+
+    def _begun_last(self, query: JobQuery, count: int) -> tuple[int, list[Job]]:
+        """A time, and all the runs that began from then on: that many, and any that tie."""
+        runs = self._table.find(**asdict(query) | {"descending": True, "limit": count})
+        first_ns = runs[-1].start_ns or 0
+        ties = self._table.find(summarised=True, since_ns=first_ns, until_ns=first_ns)
+        later = [run for run in runs if run.start_ns != first_ns]
+        return first_ns, later + [run for run in ties if run.start_ns == first_ns]
 
     def _since_ns(self) -> int:
         """A run that ended before the first sample has nothing to tell."""

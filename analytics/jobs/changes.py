@@ -11,7 +11,7 @@ from rackloop.analytics.jobs.sensors import TARIFF_LOOKBACK_NS
 from rackloop.analytics.jobs.table_views import ALLOCATION, among
 from rackloop.analytics.jobs.watching import Watched
 from rackloop.core.arrays import Ints, Mask, grown
-from rackloop.core.clock import LATEST, MINUTE
+from rackloop.core.clock import DAY, HOUR, LATEST, MINUTE
 from rackloop.core.job_queries import JobQuery
 from rackloop.core.jobs import Job
 from rackloop.core.samples import Samples
@@ -25,6 +25,10 @@ EVERYWHERE = ""
 
 _IGNORED = 0
 _MANY_RUNS = 20_000  # so many new ones are an import, which concerns all hosts
+# Readings of unlike age are gathered apart, or an import beside live senders would bear on all the
+# years in between.
+_AGES_NS = np.array([HOUR, DAY, 30 * DAY])
+_AGES = len(_AGES_NS) + 1
 
 
 class Change(NamedTuple):
@@ -42,9 +46,9 @@ class ReadingChanges:
         self._hosts = Nodes({})
         self._hosts.add(["\0ignored", EVERYWHERE])
         self._forget_series()
-        self._starts, self._ends = np.zeros((2, 0), np.int64)
+        self._starts, self._ends = np.zeros((2, 0), np.int64)  # by host, then age
 
-    def note(self, samples: Samples) -> None:
+    def note(self, samples: Samples, now_ns: int) -> None:
         if self._slots.is_crowded:
             self._forget_series()
         slots = self._slots.take(samples.series)
@@ -56,17 +60,20 @@ class ReadingChanges:
         # A reading completes the line from the one before. If it is late, that one is unknown.
         before = self._newest.take(slots)
         starts = np.maximum(times - self._reach_ns, np.where(before < times, before, 0))
-        np.minimum.at(self._starts, hosts, starts)
-        np.maximum.at(self._ends, hosts, times)
+        places = hosts * _AGES
+        if times.min(initial=now_ns) < now_ns - _AGES_NS[0]:
+            places += _AGES_NS.searchsorted(now_ns - np.maximum(times, 0))
+        np.minimum.at(self._starts, places, starts)
+        np.maximum.at(self._ends, places, times)
         np.maximum.at(self._newest, slots, times)
 
     def take(self) -> list[Change]:
-        hosts, names = np.flatnonzero(self._starts < LATEST), list(self._hosts.numbers)
-        starts, ends = self._starts[hosts].tolist(), self._ends[hosts].tolist()
+        places, names = np.flatnonzero(self._starts < LATEST), list(self._hosts.numbers)
+        starts, ends = self._starts[places].tolist(), self._ends[places].tolist()
         self._starts[:], self._ends[:] = LATEST, 0
         return [
-            Change(names[host], start_ns, end_ns + TARIFF_LOOKBACK_NS)
-            for host, start_ns, end_ns in zip(hosts.tolist(), starts, ends, strict=True)
+            Change(names[place // _AGES], start_ns, end_ns + TARIFF_LOOKBACK_NS)
+            for place, start_ns, end_ns in zip(places.tolist(), starts, ends, strict=True)
         ]
 
     def around(self, start_ns: int, end_ns: int) -> Change:
@@ -87,7 +94,7 @@ class ReadingChanges:
                 self._host_of[self._known + rows] = np.array(self._hosts.add(names))[
                     codes * by_host
                 ]
-        more = len(self._hosts.numbers) - len(self._starts)
+        more = len(self._hosts.numbers) * _AGES - len(self._starts)
         self._starts = np.append(self._starts, np.full(more, LATEST))
         self._ends = np.append(self._ends, np.zeros(more, np.int64))
         self._known = size
@@ -104,8 +111,10 @@ class RunChanges:
         """Each run that came or went, or else the time that it gained or lost."""
         before, now = self._pages, self._look()
         self._pages = now
-        old = _ends(page for key, page in before.items() if key not in now)
-        new = _ends(page for key, page in now.items() if key not in before)
+        gone = _by_allocation(before[key] for key in before.keys() - now.keys())
+        come = _by_allocation(now[key] for key in now.keys() - before.keys())
+        old = _ends(page for key, page in gone.items() if key not in come)
+        new = _ends(page for key, page in come.items() if key not in gone)
         changes = []
         for key in old.keys() | new.keys():
             id, cluster, start_ns, nodes, *_ = key
@@ -116,9 +125,12 @@ class RunChanges:
                 )
         return changes
 
-    def _look(self) -> dict[object, Page]:
-        pages = (page for page, _ in self._table.select(JobQuery(started=True)).rows)
-        return {tuple(map(page.column, ALLOCATION)): page for page in pages}
+    def _look(self) -> dict[int, Page]:
+        return {id(page): page for page in self._table.select(JobQuery(started=True)).pages}
+
+
+def _by_allocation(pages: Iterable[Page]) -> dict[object, Page]:
+    return {tuple(map(page.column, ALLOCATION)): page for page in pages}
 
 
 def _ends(pages: Iterable[Page]) -> dict[tuple, int]:  # type: ignore[type-arg]

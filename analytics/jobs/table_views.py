@@ -16,7 +16,7 @@ _MOST_HOSTS = 2000
 
 def started_runs(table: JobTable, fields: Sequence[str], **filters: Any) -> list[Job]:
     runs = []
-    for page, rows in table.select(JobQuery(started=True, **filters)).rows:
+    for page, rows in table.select(JobQuery(started=True, **filters)).rows():
         columns = {name: column for name in fields if (column := page.column(name))}
         runs += jobs_of({name: each.values(page.rows, rows) for name, each in columns.items()})
     return runs

@@ -90,7 +90,7 @@ def routes(context: Context) -> Routes:
 def services(context: Context) -> list[Service]:
     def learn() -> None:
         """Ahead of questions, once there is a queue or one has been asked."""
-        if context.jobs in _followers or context.jobs.select(JobQuery(started=False)).rows:
+        if context.jobs in _followers or context.jobs.select(JobQuery(started=False)).total:
             predictor(context).predict([])
 
     @contextlib.asynccontextmanager

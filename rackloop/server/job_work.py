@@ -53,7 +53,7 @@ async def _work(context: Context) -> None:
 
 def _has_work(context: Context) -> bool:
     try:
-        if not context.jobs.select(JobQuery(started=True)).rows:
+        if not context.jobs.select(JobQuery(started=True)).total:
             return False
         context.store.catch_up()
     except RackloopError:

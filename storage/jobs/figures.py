@@ -28,15 +28,6 @@ def _floats(numbers: Ints) -> Floats:
     return values
 
 
-def begins(page: Page) -> Ints:
-    """The start, else the submission, else the end."""
-    times = page.starts
-    if times.min(initial=0) == MISSING:
-        for instead in (page.numbers("submit_ns"), page.ends):
-            times = np.where(times == MISSING, instead, times)
-    return times
-
-
 def elapsed_ns(page: Page, now_ns: int) -> Floats:
     starts, ends = page.starts, page.ends
     if len(page.open_rows):
@@ -47,7 +38,8 @@ def elapsed_ns(page: Page, now_ns: int) -> Floats:
 
 
 def _wait_s(page: Page, now_ns: int) -> Floats:
-    left = np.where(page.starts == MISSING, page.ends, page.starts)
+    starts = page.starts
+    left = np.where(starts == MISSING, page.ends, starts)
     return (np.where(left == MISSING, now_ns, left) - floats(page, "submit_ns")) / SECOND
 
 
@@ -60,7 +52,7 @@ def _stored(name: str, page: Page, now_ns: int) -> Floats:
 
 
 FIGURES: dict[str, Figure] = {
-    "time": lambda page, _: _floats(begins(page)),
+    "time": lambda page, _: _floats(page.begins),
     "elapsed_s": lambda page, now_ns: elapsed_ns(page, now_ns) / SECOND,
     "wait_s": _wait_s,
     "node_hours": partial(_hours, "node_count"),

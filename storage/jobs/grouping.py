@@ -20,7 +20,7 @@ _SOURCE = SUMMARY + "energy_source"
 
 def groups(selection: Selection, by: GroupKey) -> list[Group]:
     totals = _Totals()
-    for page, rows in selection.rows:
+    for page, rows in selection.rows():
         totals.add(page, rows if len(rows) < page.rows else slice(None), by, selection.now_ns)
     return [totals.group(key) for key, place in totals.places.items() if totals.counts[place].any()]
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from rackloop.core.arrays import Ints, Mask
 from rackloop.core.errors import Damaged
 from rackloop.core.jobs import Job
-from rackloop.storage.jobs.columns import EDGE, MISSING, Column, nothing
-from rackloop.storage.jobs.fields import KINDS, columns_of, jobs_of
+from rackloop.storage.jobs.columns import EDGE, MISSING, Column, nothing, present
+from rackloop.storage.jobs.fields import KINDS, SUMMARISED, columns_of, jobs_of
 from rackloop.storage.jobs.hosts import HostIndex
+from rackloop.storage.jobs.outline import ENDED, HAS_SUMMARY, STARTED, Outline
 
 _ALL = slice(None)
 
@@ -110,13 +111,33 @@ class Page(msgspec.Struct, frozen=True, dict=True):
                 hosts = HostIndex.of(whole)
         return Page(rows, columns, hosts, self.full)
 
-    @cached_property
+    # These are not kept: they decode in microseconds, and would add a third to the memory.
+    @property
     def starts(self) -> Ints:
         return self.numbers("start_ns")
 
-    @cached_property
+    @property
     def ends(self) -> Ints:
         return self.numbers("end_ns")
+
+    @property
+    def begins(self) -> Ints:
+        """The start, else the submission, else the end."""
+        times = self.starts
+        for instead in ("submit_ns", "end_ns"):
+            if times.min(initial=0) == MISSING:
+                times = np.where(times == MISSING, self.numbers(instead), times)
+        return times
+
+    @property
+    def stages(self) -> Ints:
+        has_summary = present(self.numbers(SUMMARISED))
+        stages: Ints = present(self.starts) * STARTED + present(self.ends) * ENDED
+        return stages + has_summary * HAS_SUMMARY
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline.of(self.stages, self.begins, self.ends, self._ids())
 
     @cached_property
     def open_rows(self) -> Ints:
@@ -124,7 +145,11 @@ class Page(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _id_hashes(self) -> Ints:
-        return hashes({*self.words("id")[1:], *self.words("raw_id")[1:]})
+        return hashes(set(self._ids()))
+
+    def _ids(self) -> list[bytes]:
+        are_alike = self.column("id") == self.column("raw_id")
+        return self.words("id")[1:] + ([] if are_alike else self.words("raw_id")[1:])
 
 
 def hashes(words: Iterable[bytes]) -> Ints:

@@ -21,6 +21,7 @@ RUNS, WAITING = f"{PREFIX}runs/", f"{PREFIX}waiting/"
 PAGE_ROWS = 2048
 PAGE_BYTES = 1 << 20  # a quarter of a document, so that its rows have room to grow
 _WAITING_PAGES = 16
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Overtaken(Exception):
@@ -39,6 +40,7 @@ class Pages:
         self._documents = documents
         self._versions: dict[str, int] = {}
         self._pages: dict[str, Page] = {}
+        self._names: list[str] = []  # in order
 
     def __getitem__(self, name: str) -> Page:
         return self._pages.get(name) or Page()
@@ -55,18 +57,19 @@ class Pages:
         self._versions[name] = document.version
 
     def named(self, prefix: str) -> list[str]:
-        names = [name for name in self._pages if name.startswith(prefix)]
-        return sorted(names, key=lambda name: (len(name), name))
+        if len(self._names) < len(self._pages):
+            self._names = sorted(self._pages, key=lambda name: (len(name), name))
+        return [name for name in self._names if name.startswith(prefix)]
 
     def runs_of(self, ids: set[str], all_open: bool) -> Iterator[Run]:
         """Those with one of these as id or raw id, and if wanted all that have not ended."""
         words = {id.encode(errors="replace") for id in ids}
-        hashed = hashes(words)
+        hashed, in_order = hashes(words), sorted(words)
         for name in self.named(RUNS):
             page = self._pages[name]
-            rows = page.rows_named(words, hashed)
-            if all_open and len(page.open_rows):
-                rows = np.union1d(rows, page.open_rows)
+            rows = page.open_rows if all_open else _NO_ROWS
+            if page.outline.may_have_any(in_order):
+                rows = np.union1d(rows, page.rows_named(words, hashed))
             if len(rows):
                 for row, job in zip(rows.tolist(), page.jobs(rows), strict=True):
                     yield Run(job, job, name, row)

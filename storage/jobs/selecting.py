@@ -1,19 +1,23 @@
 """Filtering and sorting the table, a page at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from rackloop.core.arrays import Bytes, Ints, Mask, offsets_of
 from rackloop.core.job_queries import Choice, JobQuery
 from rackloop.core.jobs import Job, parent_id
-from rackloop.storage.jobs.columns import EDGE, MISSING, present
-from rackloop.storage.jobs.fields import SUMMARISED, SUMMARY
-from rackloop.storage.jobs.figures import begins, figure
+from rackloop.storage.jobs.columns import EDGE, MISSING
+from rackloop.storage.jobs.fields import SUMMARY
+from rackloop.storage.jobs.figures import figure
 from rackloop.storage.jobs.hosts import host_keys
 from rackloop.storage.jobs.lineage import lineages
+from rackloop.storage.jobs.outline import STAGES, Outline, Span, stages_in
 from rackloop.storage.jobs.page import Page
 
 _JOBS_AT_ONCE = 50_000
@@ -22,41 +26,75 @@ _ENDS_AN_ID = np.isin(np.arange(256), list(EDGE + b"_+"))  # or its parent's, by
 Filter = Callable[[Page], Mask]
 Rows = list[tuple[Page, Ints]]  # none of them empty
 
+_SPANS: dict[str, Callable[[Outline], Span]] = {  # of the figures that outlines bound
+    "time": attrgetter("begins"),
+    "end": attrgetter("ends"),
+    "end_ns": attrgetter("ends"),
+}
+
+
+class _Share(NamedTuple):
+    page: Page
+    size: int  # never 0
+    rows: Ints | None = None  # None for all that are in the query's stages
+
 
 @dataclass(frozen=True)
 class Selection:
     """It stays as it is, whatever happens to the table."""
 
-    rows: Rows
+    shares: list[_Share]
     query: JobQuery
     now_ns: int
     other_jobs: int
 
     @property
     def total(self) -> int:
-        return sum(len(rows) for _, rows in self.rows)
+        return sum(share.size for share in self.shares)
+
+    @property
+    def pages(self) -> list[Page]:
+        return [share.page for share in self.shares]
+
+    def rows(self) -> Iterator[tuple[Page, Ints]]:
+        in_stage = _in_stage(self.query)
+        for page, size, rows in self.shares:
+            if rows is None:
+                rows = np.arange(size) if size == page.rows else in_stage(page).nonzero()[0]
+            yield page, rows
+
+    def leading(self) -> "Selection":
+        """Without the pages that are known to have none of the first `limit` rows."""
+        limit, span_of = self.query.limit, _SPANS.get(self.query.sort)
+        if limit is None or span_of is None or limit >= self.total:
+            return self
+        ranks = [span_of(page.outline).ranks(self.query.descending) for page in self.pages]
+        best, worst = np.array(ranks).T
+        order = worst.argsort()
+        enough = np.array([share.size for share in self.shares])[order].cumsum().searchsorted(limit)
+        return replace(self, shares=list(compress(self.shares, best <= worst[order[enough]])))
 
     def jobs(self) -> Iterator[list[Job]]:
         """Sorted and limited, some at a time."""
-        if not self.rows:
+        if not (chosen := list(self.leading().rows())):
             return
-        order = self._order()
-        offsets = offsets_of(np.array([len(rows) for _, rows in self.rows]))
+        order = self._order(chosen)
+        offsets = offsets_of(np.array([len(rows) for _, rows in chosen]))
         for first in range(0, len(order), _JOBS_AT_ONCE):
             places = order[first : first + _JOBS_AT_ONCE]
             ascending = np.sort(places)
             bounds = ascending.searchsorted(offsets)
             jobs = []
             for number in np.flatnonzero(np.diff(bounds)).tolist():
-                page, rows = self.rows[number]
+                page, rows = chosen[number]
                 own = ascending[bounds[number] : bounds[number + 1]]
                 jobs += page.jobs(rows[own - offsets[number]])
             yield [jobs[place] for place in ascending.searchsorted(places).tolist()]
 
-    def _order(self) -> Ints:
+    def _order(self, chosen: Rows) -> Ints:
         """Ties stay in the order of their arrival, or its reverse."""
         values_of, limit = figure(self.query.sort), self.query.limit
-        values = np.concatenate([values_of(page, self.now_ns)[rows] for page, rows in self.rows])
+        values = np.concatenate([values_of(page, self.now_ns)[rows] for page, rows in chosen])
         if self.query.descending:
             values = -values[::-1]
         values[np.isnan(values)] = np.inf
@@ -72,10 +110,13 @@ class Selection:
 
 def select(pages: list[Page], query: JobQuery, now_ns: int) -> Selection:
     figure(query.sort)
-    filters = list(_filters(query))
     if query.id is None:
-        return Selection(_passing(pages, filters), query, now_ns, 0)
-    bearers = _passing(pages, [partial(_bears, query.id)])
+        return Selection(list(_shares(pages, query)), query, now_ns, 0)
+    (word,) = _encoded(query.id)
+    likely = (page for page in pages if page.outline.may_begin_an_id(word))
+    found = ((page, _bears(query.id, page).nonzero()[0]) for page in likely)
+    bearers = [(page, rows) for page, rows in found if len(rows)]
+    filters = [_in_stage(query), *_time_filters(query), *_field_filters(query)]
     passes = [_mask(page, filters)[rows] for page, rows in bearers]
     other_jobs = 0
     if bearers and not query.every_job:
@@ -86,14 +127,24 @@ def select(pages: list[Page], query: JobQuery, now_ns: int) -> Selection:
             passing[places] = False
         other_jobs = len(jobs[:-1])
         passes = np.split(passing, np.cumsum([len(each) for each in passes[:-1]], dtype=int))
-    chosen = zip(bearers, passes, strict=True)
-    kept = [(page, rows[mask]) for (page, rows), mask in chosen if mask.any()]
-    return Selection(kept, query, now_ns, other_jobs)
+    kept = ((page, rows[mask]) for (page, rows), mask in zip(bearers, passes, strict=True))
+    shares = [_Share(page, len(rows), rows) for page, rows in kept if len(rows)]
+    return Selection(shares, query, now_ns, other_jobs)
 
 
-def _passing(pages: Iterable[Page], filters: list[Filter]) -> Rows:
-    found = [(page, _mask(page, filters).nonzero()[0]) for page in pages]
-    return [(page, rows) for page, rows in found if len(rows)]
+def _shares(pages: Iterable[Page], query: JobQuery) -> Iterator[_Share]:
+    """A page is decoded only for what its outline leaves open."""
+    stages, in_stage = stages_in(query), _in_stage(query)
+    by_time, by_field = list(_time_filters(query)), list(_field_filters(query))
+    for page in pages:
+        outline = page.outline
+        if not (outline.may_overlap(query) and (size := outline.count(stages))):
+            continue
+        filters = by_field if outline.all_overlap(query) else by_time + by_field
+        if not filters:
+            yield _Share(page, size)
+        elif len(rows := _mask(page, filters + [in_stage] * (size < page.rows)).nonzero()[0]):
+            yield _Share(page, len(rows), rows)
 
 
 def _mask(page: Page, filters: list[Filter]) -> Mask:
@@ -105,18 +156,20 @@ def _mask(page: Page, filters: list[Filter]) -> Mask:
     return mask
 
 
-def _filters(query: JobQuery) -> Iterator[Filter]:
-    """The cheapest first."""
-    if query.ended is not None:
-        yield lambda page: present(page.ends) == query.ended
-    if query.started is not None:
-        yield lambda page: present(page.starts) == query.started
+def _in_stage(query: JobQuery) -> Filter:
+    wanted = np.isin(np.arange(STAGES), stages_in(query))
+    return lambda page: wanted[page.stages]
+
+
+def _time_filters(query: JobQuery) -> Iterator[Filter]:
     if (since_ns := query.since_ns) is not None:
-        yield lambda page: (page.ends >= since_ns) | (page.ends == MISSING)
+        yield lambda page: ((ends := page.ends) >= since_ns) | (ends == MISSING)
     if (until_ns := query.until_ns) is not None:
-        yield lambda page: begins(page) <= until_ns
-    if query.summarised is not None:
-        yield lambda page: present(page.numbers(SUMMARISED)) == query.summarised
+        yield lambda page: page.begins <= until_ns
+
+
+def _field_filters(query: JobQuery) -> Iterator[Filter]:
+    """The cheapest first."""
     for name in ("user", "account", "state", "partition", "cluster"):
         if (choice := getattr(query, name)) is not None:
             yield partial(Page.where, name=name, codes_in=partial(_equal, _encoded(choice)))

@@ -31,7 +31,7 @@ class JobTable:
 
     def load(self) -> None:
         """So that the first call need not."""
-        self._snapshot()
+        self.select(JobQuery())
 
     def find(self, **filters: Any) -> list[Job]:
         """The filters are the fields of JobQuery. The earliest comes first."""

@@ -147,6 +147,43 @@ def test_other_signals_or_late_prices_renew_the_summaries(site):
     assert site.background()["1"].cost == approx(1)
 
 
+def test_a_new_price_for_many_runs_holds_up_no_new_one(site, monkeypatch):
+    monkeypatch.setattr(background, "_OWED_A_ROUND", 3)
+    site.power("n1", every(300, 0, DAY_S - 300), 100)
+    starts = [7200 * number for number in range(10)] + [36_000] * 4  # as an array's tasks start
+    for number, start in enumerate(starts):
+        site.run(str(number), "n1", start, start + 9000)
+    site.store.seal()
+    site.background()
+    site.configure("[jobs]\nprice = 1")
+    site.run("new", "n1", 84_000, 85_000)
+    before = site.summarised()
+    assert {id for id, it in site.background().items() if it.cost} == {"7", "8", "9", "new"}
+    site.restart()
+    for _ in range(3):
+        summaries = site.background()
+    assert all(it.cost for it in summaries.values())
+    site.background()
+    assert site.summarised() - before == len(summaries)
+
+
+def test_an_import_beside_live_readings_leaves_the_runs_in_between_alone(site):
+    site.run("1", "n1", 0, 100)
+    site.background()
+    site.power("n1", HOUR - 400 * DAY_S, 100)
+    site.power("n1", [site.now_s], 100)
+    site.background()
+    assert site.summarised() == 1
+
+
+def test_a_price_that_rose_at_some_time_spares_earlier_runs(site):
+    site.run("1", "n1", 0, 900)
+    site.run("2", "n1", 1800, 2700)
+    site.configure(f'[jobs]\nprice = "0.28 + 0.04 * (time() >= bool {at(1800) // 10**9})"')
+    costs = {id: it.cost for id, it in site.background().items()}
+    assert costs == approx({"1": 0.025 * 0.28, "2": 0.025 * 0.32})
+
+
 def test_a_batch_that_fails_holds_up_no_other(site, monkeypatch, caplog):
     def failing(sensors, table, batch, now_ns):
         if batch[0].id == "2":

@@ -13,6 +13,7 @@ from rackloop.core.job_queries import JobQuery
 from rackloop.core.job_summary import Summary
 from rackloop.storage.jobs import pages, selecting
 from rackloop.storage.jobs.grouping import groups
+from rackloop.storage.jobs.page import Page
 from tests.jobs.tables import NOW, Registers, at, job, put, table_on
 
 HOSTLISTS = ["n[1-12]", "n[08-10]", "n9", "n09", "g[1-2]c[01-02],io", "r1-ib", "r[1-3]-ib,n1234567"]
@@ -155,3 +156,66 @@ def test_totals(stored, filters, passes):
             "energy_sources": sorted({each.summary.energy_source for each in measured}),
             "measured_ratio": pytest.approx(covered / node_hours) if runs else None,
         }
+
+
+@pytest.fixture(scope="module")
+def years():
+    """As a site's table grows: in order of time, with some jobs cancelled and the last running."""
+    rng, jobs = random.Random(6), []
+    for number in range(400):
+        start = None if number % 7 == 3 else 100 * number + rng.choice([0, 100, 300])
+        end = None if number >= 396 and start else 100 * number + rng.choice([400, 500, 2000])
+        summary = Summary(computed_ns=1) if start and end and number < 390 else None
+        state = "FAILED" if end else "RUNNING"
+        jobs.append(job(str(900 + number), start, end, 100 * number, state=state, summary=summary))
+    table = table_on(Registers())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pages, "PAGE_ROWS", 10)
+        put(table, *jobs)
+    return table, jobs
+
+
+def test_pages_that_are_passed_over_change_no_answer(years):
+    (table, jobs), rng = years, random.Random(7)
+    for _ in range(150):
+        stage = {key: rng.choice([None, None, True, False]) for key in ("started", "summarised")}
+        since, until = (rng.choice([None, at(100 * rng.randrange(420))]) for _ in range(2))
+        sort, descending = rng.choice(["time", "end"]), rng.random() < 0.5
+        query = JobQuery(
+            **stage, since_ns=since, until_ns=until, sort=sort, descending=descending,
+            limit=rng.choice([0, 1, 10, 25]),
+        )  # fmt: skip
+        passing = [
+            (each.end_ns if sort == "end" else each.start_ns or each.submit_ns, each)
+            for each in (jobs[::-1] if descending else jobs)
+            if stage["started"] in (None, bool(each.start_ns))
+            if stage["summarised"] in (None, bool(each.summary))
+            if (each.end_ns or NOW) >= (since or 0)
+            if (each.start_ns or each.submit_ns) <= (until or NOW)
+        ]
+        passing.sort(key=lambda it: (it[0] is None, (it[0] or 0) * (-1 if descending else 1)))
+        selection = table.select(query)
+        assert selection.total == len(passing)
+        found = [each for some in selection.jobs() for each in some]
+        assert found == [each for _, each in passing[: query.limit]], query
+    assert all(table.find(id=each.id) == [each] for each in jobs[::13])
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        {"started": True, "ended": False},
+        {"started": True, "ended": True, "summarised": False, "since_ns": 0},
+        {"started": True, "ended": True, "sort": "end_ns", "descending": True, "limit": 5},
+        {"descending": True, "limit": 5},
+        {"since_ns": at(20_000), "until_ns": at(20_100)},
+        {"id": "1234"},
+    ],
+    ids=str,
+)
+def test_routine_questions_decode_few_of_the_forty_pages(years, filters, monkeypatch):
+    table, decoded, column = years[0], set(), Page.column
+    table.load()
+    monkeypatch.setattr(Page, "column", lambda it, name: decoded.add(id(it)) or column(it, name))
+    assert table.find(**filters)
+    assert len(decoded) <= 4
