@@ -14,7 +14,7 @@ from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copy_target import CopyTarget
 from rackloop.storage.documents import Documents
-from rackloop.storage.key_chunks import SUMMARIES, arrivals, chunk_name
+from rackloop.storage.key_chunks import SUMMARIES, chunk_name
 from rackloop.storage.manifest import Manifest, Part
 from rackloop.storage.positions import positions_for_copy
 from rackloop.storage.walking import Entry, Progress
@@ -86,14 +86,10 @@ class Copier:
         return Copied(len(manifest.parts), new_parts, dropped, records, self._size, faults)
 
     def _copy_catalogue(self) -> list[str]:
-        faults = []
-        # The volume that was open at the last copy shows a divergence, even if it is full now.
-        was_open = arrivals(sum(1 for _ in self._destination.read_catalogue(SUMMARIES, 0)))
-        if next(self._destination.read_catalogue(was_open, 0), None):
-            faults += self._copy_log(was_open, walking.chunks(self._source, was_open))
-        for log, chunks in walking.catalogue(self._source):
-            faults += self._copy_log(log, chunks)
-        return faults
+        # An earlier copy must stay usable if this one breaks off, and shows a divergence there.
+        was_open = sum(1 for _ in self._destination.read_catalogue(SUMMARIES, 0))
+        logs = walking.catalogue(self._source, was_open if self._target.earlier else None)
+        return [fault for log, chunks in logs for fault in self._copy_log(log, chunks)]
 
     def _copy_log(self, log: int, chunks: Iterable[walking.Entry]) -> list[str]:
         faults = []
