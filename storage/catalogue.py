@@ -17,13 +17,13 @@ from rackloop.core.series import NAME
 from rackloop.core.series_ids import FIRST_JOB_SERIES
 from rackloop.storage import directory, series_room
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.job_volumes import JobVolumes, volumes_in
+from rackloop.storage.job_volumes import Check, JobVolumes, Near
 from rackloop.storage.key_chunks import CHUNK_KEYS, ORDINARY
-from rackloop.storage.key_log import KeyLog, Metrics, check_table, summed
+from rackloop.storage.key_log import KeyLog
+from rackloop.storage.key_table import KeyTable, Metrics, check_table, summed
 from rackloop.storage.volume_index import job_hashes
 
-# Gives ranges of ids, as from `directory.as_ranges`, outside which series may be left out.
-Near = Callable[[], Iterable[Ints]]
+_RECENT_VOLUMES = 8
 
 
 class Extent(NamedTuple):
@@ -97,41 +97,38 @@ class Catalogue:
         return series
 
     def select(
-        self,
-        matchers: Sequence[Matcher],
-        near: Near | None = None,
-        check: Callable[[], None] | None = None,
+        self, matchers: Sequence[Matcher], near: Near | None = None, check: Check | None = None
     ) -> Ids:
         """The series that satisfy every matcher, in rising order; all of them for none.
 
         Without `near` or a job's id, that reads every volume which has such metrics and labels.
-        `check` is called between them, and may raise.
         """
-        found = []
-        for log in self._logs(matchers, near):
-            found.append(log.select(matchers))
-            if check:
-                check()
-        return found[0] if len(found) == 1 else np.concatenate(found)
+        series = self.ordinary.select(matchers)
+        of_jobs = self._jobs.select(matchers, near, check or (lambda: None))
+        return np.concatenate([series, of_jobs]) if len(of_jobs) else series
+
+    def select_recent(self, matchers: Sequence[Matcher], near: Near) -> tuple[Ids, bool]:
+        """All in the newest volumes that may have any, and whether there are older volumes."""
+        volumes = self._jobs.newest_first(matchers)
+        tables = [self.ordinary, *self._jobs.tables(volumes[_RECENT_VOLUMES::-1])]
+        series = np.concatenate([table.select(matchers) for table in tables])
+        if len(volumes) <= _RECENT_VOLUMES + 1:
+            return series, False
+        return np.union1d(series, self._jobs.select(matchers, near, lambda: None)), True
 
     def has(self, matchers: Sequence[Matcher]) -> bool:
-        return any(len(log.select(matchers)) for log in self._logs(matchers))
+        return any(len(table.select(matchers)) for table in self._tables(matchers))
 
     def matching(self, series: Ids, matchers: Sequence[Matcher]) -> Mask:
         found = self.select(matchers, lambda: [directory.as_ranges(series)])
         return found.searchsorted(series, "right") > found.searchsorted(series)
 
-    def _logs(self, matchers: Sequence[Matcher], near: Near | None = None) -> Iterator[KeyLog]:
+    def _tables(self, matchers: Sequence[Matcher]) -> Iterator[KeyTable]:
         yield self.ordinary
-        full, open_volume = self._jobs.shelf
-        if full.size and (volumes := full.possible(matchers)):
-            wanted = volumes & volumes_in(near()) if near else volumes
-            yield from map(self._jobs.volume, sorted(wanted))
-        if open_volume.size:
-            yield open_volume
+        yield from self._jobs.tables(self._jobs.newest_first(matchers))
 
-    def _split(self, series: Ids) -> Iterator[tuple[Ints | slice, KeyLog]]:
-        """Rows of `series` with their log."""
+    def _split(self, series: Ids) -> Iterator[tuple[Ints | slice, KeyTable]]:
+        """Rows of `series` with a table that has them."""
         if not self._jobs.size or not (is_of_job := series >= FIRST_JOB_SERIES).any():
             yield slice(None), self.ordinary
             return
@@ -154,7 +151,9 @@ class Catalogue:
         full, open_volume = self._jobs.shelf
         return _sorted([self.ordinary.label_names(), full.label_names(), open_volume.label_names()])
 
-    def label_values(self, label: str, series: Ids | None = None) -> list[str]:
+    def label_values(
+        self, label: str, series: Ids | None = None, check: Check | None = None
+    ) -> list[str]:
         """Without `series`, that reads every volume which has the label, unless it is the name."""
         if series is not None:
             return _sorted(log.label_values(label, series[at]) for at, log in self._split(series))
@@ -162,7 +161,12 @@ class Catalogue:
             full, open_volume = self._jobs.shelf
             names = (log.label_values(NAME) for log in (self.ordinary, open_volume))
             return _sorted([*names, full.metrics])
-        return _sorted(log.label_values(label) for log in self._logs([Matcher(label, "!=", "")]))
+        values: dict[str, None] = {}
+        for table in self._tables([Matcher(label, "!=", "")]):
+            values |= dict.fromkeys(table.label_values(label))
+            if check:
+                check()
+        return sorted(values)
 
     def metrics(self) -> Metrics:
         full, open_volume = self._jobs.shelf
@@ -192,7 +196,7 @@ class Catalogue:
         return metrics << 32 | series
 
 
-def _hashed(log: KeyLog, series: Ids) -> Ints:
+def _hashed(log: KeyTable, series: Ids) -> Ints:
     """A number for each series' metric that is the same in every volume."""
     _, firsts, codes = np.unique(log.name_numbers(series), return_index=True, return_inverse=True)
     names = log.labels(series[firsts]).texts(NAME)

@@ -6,6 +6,7 @@ from rackloop.core.clock import DAY
 from rackloop.core.samples import Event
 
 _CHUNK_CHARACTERS = 1 << 18
+_SPARE_SERIES = 10_000
 
 
 class Repeats:
@@ -13,11 +14,14 @@ class Repeats:
 
     def __init__(self) -> None:
         self._latest: dict[int, tuple[int, str | None]] = {}
+        self._room = _SPARE_SERIES
 
     def changes(self, events: Iterable[Event]) -> list[Event]:
         """The first event of each day counts as a change, since retention drops whole days."""
         changes = []
         for event in events:
+            if len(self._latest) > self._room:
+                self._forget_before(event.time_ns - DAY)
             time_ns, text = self._latest.get(event.series, (event.time_ns, None))
             if event.time_ns < time_ns:
                 # A late event may stand between the latest change and its repeats.
@@ -32,6 +36,11 @@ class Repeats:
     def forget(self) -> None:
         """For when the changes that were handed out did not become durable."""
         self._latest.clear()
+
+    def _forget_before(self, time_ns: int) -> None:
+        """Jobs make series without end."""
+        self._latest = {each: own for each, own in self._latest.items() if own[0] >= time_ns}
+        self._room = 2 * len(self._latest) + _SPARE_SERIES
 
 
 def settle(events: Iterable[Event]) -> list[Event]:

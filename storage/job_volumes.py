@@ -6,7 +6,7 @@ may the next one get a key: so whoever adds to a volume knows the jobs of all be
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +16,27 @@ from rackloop.core.clock import MINUTE, Clock
 from rackloop.core.errors import Damaged
 from rackloop.core.interner import ABSENT
 from rackloop.core.keys import Keys
+from rackloop.core.labels import Matcher
 from rackloop.core.series_ids import FIRST_JOB_SERIES
-from rackloop.storage import key_chunks
+from rackloop.storage import directory, key_chunks
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.extract import Extract
 from rackloop.storage.key_chunks import CHUNK_KEYS, SUMMARIES
 from rackloop.storage.key_log import KeyLog
+from rackloop.storage.key_table import KeyTable
 from rackloop.storage.volume_index import Summary, VolumeIndex, job_hashes
 
 VOLUME = 1 << 16  # series
 _MOST_VOLUMES = (2**31 - FIRST_JOB_SERIES) // VOLUME - 1
 _LEAST_LOADED = 16
 _IDLE_NS = 15 * MINUTE
+# Series are extracted where at most one in so many of a volume is wanted.
+_SPARSE, _SPARSE_IF_LOADED = 4, 32
+
+# Gives ranges of ids, as from `directory.as_ranges`, outside which series may be left out.
+Near = Callable[[], Iterable[Ints]]
+Check = Callable[[], None]  # is called between volumes, and may raise
 
 
 class Shelf(NamedTuple):
@@ -46,6 +55,7 @@ class JobVolumes:
         self._backend, self._clock = backend, clock
         self._most_loaded = max(_LEAST_LOADED, most_in_memory // VOLUME)
         self._loaded: OrderedDict[int, tuple[KeyLog, int]] = OrderedDict()  # with its last use
+        self._extract, self._sifted_ns = Extract(), clock()
         self._loading = threading.Lock()
         self._extending = threading.RLock()
         self._open_after(VolumeIndex.empty().extended(self._summaries(0)))
@@ -58,7 +68,7 @@ class JobVolumes:
 
     @property
     def size_in_memory(self) -> int:
-        return len(self._loaded) * VOLUME + self.shelf.open.size
+        return len(self._loaded) * VOLUME + self._extract.size + self.shelf.open.size
 
     @property
     def _has_room(self) -> bool:
@@ -74,7 +84,8 @@ class JobVolumes:
 
     def register(self, keys: Keys) -> Ids:
         """The series of each valid key, durable on return. ABSENT if there is no room."""
-        series, rows = np.full(keys.size, ABSENT, np.int32), np.arange(keys.size)
+        series = self._extract.find(keys)
+        rows = np.flatnonzero(series == ABSENT)
         with self._extending:
             while len(rows):
                 if self.shelf.open.size == VOLUME:
@@ -82,8 +93,7 @@ class JobVolumes:
                     continue
                 some = keys.take(rows)
                 for number in self.shelf.full.having(job_hashes(some)):
-                    found = self.volume(number).register(some, _no_room)
-                    series[rows] = np.maximum(series[rows], found)
+                    series[rows] = np.maximum(series[rows], self._find(some, self._volume(number)))
                 rows = rows[series[rows] == ABSENT]
                 if not self._has_room:
                     break
@@ -94,24 +104,79 @@ class JobVolumes:
                     series[rows], rows = added, rows[added == ABSENT]
         return series
 
-    def volume(self, number: int) -> KeyLog:
+    def select(self, matchers: Sequence[Matcher], near: Near | None, check: Check) -> Ids:
+        self._unload()
+        full, open_volume = self.shelf
+        volumes = full.possible(matchers) if full.size else set()
+        found = [open_volume.select(matchers) if open_volume.size else np.zeros(0, np.int32)]
+        if volumes and near:
+            few, volumes = _wanted(volumes, near())
+            if len(few):
+                extract, held = self._extracted(few, check)
+                missed = np.unique(_volume_of(few[~held]))
+                few, own = few[~np.isin(_volume_of(few), missed)], extract.select(matchers)
+                found.append(own[directory.in_ranges(directory.as_ranges(few), own)])
+                volumes.update(missed.tolist())
+        for number in volumes:
+            found.append(self._volume(number).select(matchers))
+            check()
+        return np.sort(np.concatenate(found)) if len(found) > 1 else found[0]
+
+    def newest_first(self, matchers: Sequence[Matcher]) -> list[int]:
+        """The volumes that may have such series, after the open one."""
+        full = self.shelf.full
+        return [full.size, *sorted(full.possible(matchers), reverse=True)]
+
+    def tables(self, volumes: Iterable[int]) -> Iterator[KeyTable]:
+        return map(self._volume, volumes)
+
+    def split(self, series: Ids) -> Iterator[tuple[Ints, KeyTable]]:
+        """Rows of `series` with a table that has them, one table at a time."""
+        extract, held = self._extracted(series, lambda: None)
+        if held.any():
+            yield np.flatnonzero(held), extract
+        rest = np.flatnonzero(~held)
+        for number, rows in _by_volume(series[rest]):
+            yield rest[rows], self._volume(number)
+
+    def _find(self, keys: Keys, volume: KeyLog) -> Ids:
+        found, extract = volume.register(keys, _no_room), self._extract
+        spelt = found[(found != ABSENT) & (keys.splits > 0)]
+        if len(spelt := spelt[extract.use(spelt, self._clock())]):
+            extract.add(spelt, volume, self._clock())
+        return found
+
+    def _extracted(self, series: Ids, check: Check) -> tuple[Extract, Mask]:
+        """Takes in those that are few in their full volume, and says which of them it has."""
+        extract, full_volumes = self._extract, self.shelf.full.size
+        lacking = np.flatnonzero(~(held := extract.use(series, self._clock())))
+        sparse = [
+            (number, lacking[rows])
+            for number, rows in _by_volume(series[lacking])
+            if number < full_volumes
+            and len(rows) * (_SPARSE_IF_LOADED if number in self._loaded else _SPARSE) <= VOLUME
+        ]
+        for number, rows in sparse:
+            if 2 * (extract.size + len(rows)) > self._most_loaded * VOLUME:
+                break
+            volume = self._volume(number, keep=len(sparse) <= _LEAST_LOADED)
+            extract.add(series[rows], volume, self._clock())
+            held[rows] = True
+            check()
+        return extract, held
+
+    def _volume(self, number: int, keep: bool = True) -> KeyLog:
         shelf = self.shelf
         if number == shelf.full.size:
             return shelf.open
         # Read without the lock, so that a query of the past holds up nobody.
         log, _ = self._loaded.get(number) or (self._load(number), 0)
-        with self._loading:
-            self._loaded[number] = log, self._clock()
-            self._loaded.move_to_end(number)
-        self._unload()
+        if keep:
+            with self._loading:
+                self._loaded[number] = log, self._clock()
+                self._loaded.move_to_end(number)
+            self._unload()
         return log
-
-    def split(self, series: Ids) -> Iterator[tuple[Ints, KeyLog]]:
-        """Rows of `series` with their volume, one volume at a time."""
-        numbers = (series - FIRST_JOB_SERIES) // VOLUME
-        order = np.argsort(numbers, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            yield rows, self.volume(int(numbers[rows[0]]))
 
     def _summaries(self, first: int) -> list[Summary]:
         blobs = enumerate(self._backend.read_catalogue(SUMMARIES, first), first)
@@ -139,25 +204,46 @@ class JobVolumes:
 
     def _unload(self) -> None:
         now_ns = self._clock()
+        if abs(now_ns - self._sifted_ns) >= _IDLE_NS:
+            self._sifted_ns = now_ns
+            self._extract = self._extract.without_idle(now_ns, _IDLE_NS)
         with self._loading:
+            room = self._most_loaded - self._extract.size // VOLUME
             while self._loaded:
                 _, used_ns = next(iter(self._loaded.values()))
-                if len(self._loaded) <= self._most_loaded and abs(now_ns - used_ns) < _IDLE_NS:
+                if len(self._loaded) <= room and abs(now_ns - used_ns) < _IDLE_NS:
                     break
                 self._loaded.popitem(last=False)
 
 
-def volumes_in(ranges: Iterable[Ints]) -> set[int]:
-    """Those that have any id of these ranges, which are as from `directory.as_ranges`."""
-    found: set[int] = set()
-    for edges in ranges:
-        own = edges[edges.searchsorted(FIRST_JOB_SERIES, "right") // 2 * 2 :]
-        firsts = np.maximum(own[::2] - FIRST_JOB_SERIES, 0) // VOLUME
-        lasts = (own[1::2] - 1 - FIRST_JOB_SERIES) // VOLUME
-        found.update(np.unique(firsts).tolist())
-        for row in np.flatnonzero(lasts > firsts):
-            found.update(range(firsts[row], lasts[row] + 1))
-    return found
+def _wanted(volumes: set[int], ranges: Iterable[Ints]) -> tuple[Ids, set[int]]:
+    """Of the ranges in these volumes: the ids where they are few, and the volumes with many."""
+    numbers = np.fromiter(volumes, np.int64)
+    bounds = FIRST_JOB_SERIES + VOLUME * np.union1d(numbers, numbers + 1)
+    overlapping = [np.zeros(0, np.int64)]
+    for own in ranges:
+        first, end = own.searchsorted(bounds[[0, -1]], "right").tolist()
+        overlapping.append(own[first // 2 * 2 : end + end % 2])
+    edges = directory.united(overlapping)
+    cuts = np.union1d(edges, bounds)
+    pieces = np.column_stack([cuts[:-1], cuts[1:]])
+    pieces = pieces[directory.in_ranges(edges, cuts[:-1]) & np.isin(_volume_of(cuts[:-1]), numbers)]
+    owners = _volume_of(pieces[:, 0])
+    are_many = _SPARSE * np.bincount(owners, pieces[:, 1] - pieces[:, 0]) > VOLUME
+    few = directory.ids_in(pieces[~are_many[owners]].ravel())
+    return few, set(np.flatnonzero(are_many).tolist())
+
+
+def _by_volume(series: Ids) -> list[tuple[int, Ints]]:
+    """Each volume with its rows of `series`."""
+    numbers = _volume_of(series)
+    order = np.argsort(numbers, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    return [(int(numbers[rows[0]]), rows) for rows in groups if len(rows)]
+
+
+def _volume_of(series: Ids | Ints) -> Ids | Ints:
+    return (series - FIRST_JOB_SERIES) // VOLUME
 
 
 def _first_id(volume: int) -> int:

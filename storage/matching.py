@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from rackloop.storage.label_index import COUNT, LABEL_NAMES, LabelIndex
 from rackloop.storage.promql.patterns import compile_pattern
 
 # What Grafana sends for a variable with several values: a|b, maybe escaped and in brackets.
-_LITERALS = r"(?:[\w\-/:,= |]++|\\[.\-/])*+"
+_LITERALS = r"(?:[\w\-/:,= |]++|\\[.\-/+*?()\[\]{}^$])*+"
 _CHOICE = re.compile(rf"\(({_LITERALS})\)|({_LITERALS})")
 
 _SCAN_GAIN = 8  # how much quicker a series is tested in a scan than found through its postings
@@ -78,6 +78,14 @@ def _passing(index: LabelIndex, condition: _Condition, series: Ids) -> Ids:
 def choices(matcher: Matcher) -> frozenset[str] | None:
     """The only values that satisfy it, if it lists them."""
     return None if matcher.operator.startswith("!") else _literals(matcher)
+
+
+def satisfying(matcher: Matcher, values: Collection[str]) -> set[str]:
+    if (listed := choices(matcher)) is not None:
+        return {value for value in listed if value in values}
+    literals = _literals(matcher)
+    matches = literals.__contains__ if literals is not None else _pattern(matcher.value)
+    return {value for value in values if matches(value) != matcher.operator.startswith("!")}
 
 
 def _literals(matcher: Matcher) -> frozenset[str] | None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rackloop.core.arrays import Ids, Mask
 from rackloop.core.batch import Batch
-from rackloop.core.clock import EARLIEST, LATEST, SECOND, Clock, system_clock
+from rackloop.core.clock import EARLIEST, HOUR, LATEST, SECOND, Clock, system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Damaged, Unavailable
 from rackloop.core.labels import Matcher
@@ -189,7 +189,13 @@ class Store:
         check: Callable[[], None] | None = None,
     ) -> Ids:
         near = functools.partial(self._look, start_ns, end_ns, View.series_ranges)
-        return self.catalogue.select(matchers, near, check)
+        is_timed = start_ns > EARLIEST or end_ns < LATEST
+        return self.catalogue.select(matchers, near if is_timed else None, check)
+
+    def select_recent(self, matchers: Sequence[Matcher]) -> tuple[Ids, bool]:
+        """Without the series of jobs that ended long ago, and whether it may lack any such."""
+        near = functools.partial(self._look, self._clock() - HOUR, LATEST, View.series_ranges)
+        return self.catalogue.select_recent(matchers, near)
 
     def read(self, series: Ids, start_ns: int, end_ns: int, max_samples: int = sys.maxsize) -> Runs:
         places = self.catalogue.places(series)

@@ -1,6 +1,6 @@
 """What is known of the full volumes of job series without reading them: their summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,8 +14,7 @@ from rackloop.core.series import NAME
 from rackloop.core.series_ids import JOB_LABEL
 from rackloop.core.words import load_word, product, shift_right
 from rackloop.storage import matching
-from rackloop.storage.key_log import Metrics, summed
-from rackloop.storage.promql.patterns import satisfies
+from rackloop.storage.key_table import Metrics, summed
 
 _VOLUME_BITS = 16
 _JOB_WORD = int.from_bytes(JOB_LABEL.encode(), "little")
@@ -56,7 +55,7 @@ class VolumeIndex(NamedTuple):
             shapes.setdefault(_Shape(frozenset(summary.metrics), labels), []).append(volume)
             jobs.append(np.frombuffer(summary.jobs, "<i8") << _VOLUME_BITS | volume)
         every_job = np.concatenate(jobs)
-        every_job.sort()
+        every_job.sort(kind="stable" if self.size else None)  # that one merges what is sorted
         return VolumeIndex(self.size + len(summaries), metrics, shapes, every_job)
 
     def label_names(self) -> set[str]:
@@ -72,18 +71,17 @@ class VolumeIndex(NamedTuple):
 
     def possible(self, matchers: Sequence[Matcher]) -> set[int]:
         """The volumes that may have series which satisfy them all."""
-        names = set(self.metrics)
+        names: Collection[str] = self.metrics
         for matcher in matchers:
             if matcher.label == NAME:
-                choices = matching.choices(matcher)
-                names &= choices or {name for name in names if satisfies(name, matcher)}
+                names = matching.satisfying(matcher, names)
         if not names:
             return set()
-        needed = {matcher.label for matcher in matchers if not satisfies("", matcher)}
+        needed = {matcher.label for matcher in matchers if not matching.satisfying(matcher, [""])}
         volumes = {
             volume
             for shape, own in self.shapes.items()
-            if needed <= shape.labels and not names.isdisjoint(shape.names)
+            if needed <= shape.labels and not shape.names.isdisjoint(names)
             for volume in own
         }
         for matcher in matchers:

@@ -97,7 +97,7 @@ RACK = Dashboard(
             help="Where these dip, the other panels miss nodes.",
         ),
     ),
-    (Variable("rack", "Rack", '{rack!=""}'),),
+    (Variable("rack", "Rack", '{rack!="", job_id=""}'),),
     (
         *alert_marks(_RACK),
         *control_marks(_AS_TARGET),
@@ -106,7 +106,7 @@ RACK = Dashboard(
 )
 
 # Clusters may share the names of hosts and jobs. A series without a cluster is of them all.
-_CLUSTER = Variable("cluster", "Cluster", '{cluster!=""}', optional=True)
+_CLUSTER = Variable("cluster", "Cluster", '{cluster!="", job_id=""}', optional=True)
 _IN_CLUSTER = 'cluster=~"$cluster|"'
 _OF_HOST = f'host="$host", {_IN_CLUSTER}'
 _HOST = f"{{{_OF_HOST}}}"
@@ -177,7 +177,7 @@ NODE = Dashboard(
             help="About 1 is usual.",
         ),
     ),
-    (Variable("host", "Node", '{host!=""}'), _CLUSTER),
+    (Variable("host", "Node", '{host!="", job_id=""}'), _CLUSTER),
     (*alert_marks(_OF_HOST), *control_marks('target="$host"')),
 )
 

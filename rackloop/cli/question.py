@@ -1,5 +1,6 @@
 """What `rackloop query` asks of an agent: over which times, and with what said beside it."""
 
+import functools
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from rackloop.cli.terminal import counted, some_of
 from rackloop.cli.units import Unit, convert, convertible, known_unit, symbol_of
 from rackloop.client.connection import AgentError, Connection
 from rackloop.client.job_scope import JobScope
-from rackloop.client.prometheus import Answer, Series, query_instant, query_range
+from rackloop.client.prometheus import Answer, Series, host_matcher, query_instant, query_range
 from rackloop.client.sensors import label_values
 from rackloop.client.steps import default_step
 from rackloop.core.clock import DAY, MILLISECOND
@@ -65,11 +66,10 @@ class Question(NamedTuple):
         """Over the job's whole time, unless it asks for a part or for one moment."""
         since_ns, until_ns = time_range(self.since, self.until, now_ns, self.utc)
         job = JobScope(
-            JobQuery(id=id, cluster=cluster, since_ns=since_ns, until_ns=until_ns),
-            self.hosts,
-            _selects_aggregates(connection, Expression(self.expression)),
+            JobQuery(id=id, cluster=cluster, since_ns=since_ns, until_ns=until_ns), self.hosts
         )
         job.load(connection)
+        job.with_aggregates = _selects_aggregates(connection, Expression(self.expression), job)
         is_moment = self.since is None and self.until and not (self.step_ns or self.raw)
         if is_moment or (since_ns or 0) > job.start_ns:
             return self._replace(job=job)
@@ -119,7 +119,9 @@ class Question(NamedTuple):
         start_ns, end_ns = span.start_ns, now_ns if span.end_ns is None else span.end_ns
         hosts, about = self.hosts, ""
         if job := self.job:
-            hosts = None if job.with_aggregates else job.hosts
+            selectors = Expression(self.expression).selectors()
+            of_any_job = (_has(connection, each, 'host=""', 'job_id!=""') for each in selectors)
+            hosts = None if job.with_aggregates or any(of_any_job) else job.hosts
             start, end = (
                 format_clock_time(min(t, now_ns), self.utc) for t in (job.start_ns, job.end_ns)
             )
@@ -163,7 +165,9 @@ class Question(NamedTuple):
         shown = {labels.get("host") for labels in answer.labels}
         if not (absent := [host for host in self.hosts or () if host not in shown]):
             return
-        known = set(label_values(connection, "host"))
+        known = set(label_values(connection, "host", f'{{{host_matcher(absent)},job_id=""}}'))
+        if unheard := [host for host in absent if host not in known]:
+            known.update(label_values(connection, "host", f"{{{host_matcher(unheard)}}}"))
         if unknown := [host for host in absent if host not in known]:
             yield f"The store has nothing of {counted(len(unknown), 'host')}: {some_of(unknown)}."
         silent = [host for host in absent if host in known]
@@ -171,22 +175,23 @@ class Question(NamedTuple):
             yield f"No result for {counted(len(silent), 'host')}: {some_of(silent)}."
 
 
-def _selects_aggregates(connection: Connection, expression: Expression) -> bool:
+def _selects_aggregates(connection: Connection, expression: Expression, job: JobScope) -> bool:
     """Letting those in lets in a facility's meter too, which must not slip into a job's sum."""
-
-    def has(selector: Selector, *terms: str) -> bool:
-        return bool(label_values(connection, NAME, selector.text(*terms)))
-
-    selectors = expression.selectors()
-    if not any(has(each, 'host=""', 'job_id!=""') for each in selectors):
+    has = functools.partial(_has, connection)
+    selectors, own = expression.selectors(), job.id_matcher
+    if not any(has(each, 'host=""', own) for each in selectors):
         return False
     for each in selectors:
-        if has(each, 'host=""', 'job_id=""') and (has(each, 'host!=""') or has(each, 'job_id!=""')):
+        if has(each, 'host=""', 'job_id=""') and (has(each, own) or has(each, 'host!=""')):
             raise BadInput(
                 f"{each.text()} also has series of no host and no job; beside a job's aggregate, "
                 'add host!="" or job_id!="" to it'
             )
     return True
+
+
+def _has(connection: Connection, selector: Selector, *terms: str) -> bool:
+    return bool(label_values(connection, NAME, selector.text(*terms)))
 
 
 def _from(series: Series, start_ns: int) -> Series:

@@ -22,7 +22,14 @@ from rackloop.cli.terminal import (
 from rackloop.cli.units import metric_unit, symbol_of, with_symbols
 from rackloop.client.connection import Connection
 from rackloop.client.prometheus import query_instant
-from rackloop.client.sensors import Description, Sensor, describe, list_metrics, list_sensors
+from rackloop.client.sensors import (
+    OLD_JOBS_UNSEARCHED,
+    Description,
+    Sensor,
+    describe,
+    list_metrics,
+    list_sensors,
+)
 from rackloop.core.clock import SECOND
 from rackloop.core.series import NAME
 from rackloop.core.timetext import format_clock_time
@@ -143,6 +150,8 @@ def _show_series(
         note(why_unmatched(connection, selector))
     elif matched > limit:
         note(f"Showing {limit:,} of {matched:,} series; narrow the selector or see --limit.")
+    if listing.lacks_old_jobs:
+        note(OLD_JOBS_UNSEARCHED)
 
 
 def _print_readings(found: list[Sensor], described: dict[str, Description], utc: bool) -> None:

@@ -7,7 +7,7 @@ from rackloop.cli.expression import Expression, Selector, quoted
 from rackloop.cli.terminal import natural_order, some_of
 from rackloop.client.connection import Connection
 from rackloop.client.prometheus import host_matcher
-from rackloop.client.sensors import label_names, label_values, list_sensors
+from rackloop.client.sensors import OLD_JOBS_UNSEARCHED, label_names, label_values, list_sensors
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.series import NAME, format_series
 from rackloop.core.timetext import format_duration, format_time
@@ -39,6 +39,11 @@ def why_empty(
     for selector in Expression(expression).selectors():
         text, where = selector.text(), ""
         listing = list_sensors(connection, text, 0 if hosts else _PROBED_SERIES)
+        if listing.lacks_old_jobs and not (listing.span and listing.span[0] <= first_ns):
+            # What was searched says nothing about the time that was asked for.
+            unmatched = [] if listing.matched else [_why_unmatched(connection, selector)]
+            facts += [*unmatched, OLD_JOBS_UNSEARCHED]
+            continue
         if not listing.matched:
             return _why_unmatched(connection, selector)
         if hosts:
@@ -57,7 +62,9 @@ def why_empty(
         oldest = format_time(oldest_ns // SECOND * SECOND)
         newest = format_time(-(-newest_ns // SECOND) * SECOND)
         fact = f"{text} has samples{where} from {oldest} to {newest}"
-        if listing.matched > _PROBED_SERIES:
+        if listing.lacks_old_jobs:
+            fact += " for recent jobs"
+        elif listing.matched > _PROBED_SERIES:
             fact += f" in its first {_PROBED_SERIES} series"
         if oldest_ns > end_ns or newest_ns <= first_ns - _LOOKBACK_NS:
             since = "" if start_ns is None else f"--since {oldest} "
@@ -86,9 +93,9 @@ def _why_unmatched(connection: Connection, selector: Selector) -> str:
         if label not in labels:
             others = ", ".join(each for each in labels if each != NAME) or "none"
             return f"{metric or 'The store'} has no label {label}; it has {others}."
-        values = label_values(connection, label, metric)
-        if value not in values:
-            near = _suggest(value, values)
+        alone = format_series({NAME: name, label: value} if name else {label: value})
+        if not (value and label_values(connection, label, alone)):
+            near = _suggest(value, label_values(connection, label, metric))
             return f"No series of {metric or 'any metric'} has {label}={quoted(value)}; try {near}."
     return f"No series matches {selector.text()}. A pattern must match the whole value."
 

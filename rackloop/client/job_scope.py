@@ -87,6 +87,10 @@ class JobScope:
     def hosts(self) -> list[str]:
         return sorted({host for run in self._runs for host in run.hosts})
 
+    @property
+    def id_matcher(self) -> str:
+        return _among("job_id", {id for run in self._runs for id in run.ids}, False)
+
     def instant(self, connection: Connection, expression: str, time_ns: int) -> Answer:
         runs = next((runs for _, runs in self._stretches(range(time_ns, time_ns + 1))), [])
         return self._ask(connection, "query", runs, query=expression, time=format_time(time_ns))

@@ -6,8 +6,11 @@ from urllib.parse import quote
 import msgspec
 
 from rackloop.client.connection import Connection
+from rackloop.core.series import NAME
 
 PATH = "/api/rackloop/sensors"
+RECENT_JOBS = "recent_jobs"  # keeps a listing of Prometheus's API from reading all jobs' series
+OLD_JOBS_UNSEARCHED = "Older jobs were not searched; name one with job_id to see its series."
 _FEW_METRICS = 8
 
 
@@ -30,6 +33,7 @@ class Listing(msgspec.Struct):
     matched: int  # may exceed the length of `sensors`
     sensors: list[Sensor]
     span: tuple[int, int] | None  # the times of the oldest and the newest sample of `sensors`
+    lacks_old_jobs: bool = False  # there were too many to search them all
 
 
 class Description(msgspec.Struct):
@@ -75,5 +79,9 @@ def label_values(connection: Connection, label: str, selector: str | None = None
 
 
 def _words(connection: Connection, path: str, selector: str | None) -> list[str]:
-    body = connection.post_form(f"/api/v1/{path}", {"match[]": selector})
+    """Of the series of jobs, only the recent ones count, unless the selector names its jobs."""
+    # The names of all labels and metrics are known without reading any job's series.
+    is_known = selector is None and path in ("labels", f"label/{NAME}/values")
+    form = {"match[]": selector, RECENT_JOBS: None if is_known else "true"}
+    body = connection.post_form(f"/api/v1/{path}", form)
     return msgspec.json.decode(body, type=_Words).data

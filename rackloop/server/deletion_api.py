@@ -16,6 +16,7 @@ from rackloop.server.responses import json_response
 from rackloop.storage.catalogue import Extent
 from rackloop.storage.promql.parse import selector_matchers
 from rackloop.storage.store import Store
+from rackloop.storage.summaries import WIDTHS_NS
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,13 @@ def _submit(store: Store, request: Request, token_name: str) -> Plan:
     matchers = selector_matchers(request.selector)
     store.catch_up()
     known = Extent(*request.known_series or store.catalogue.extent)
-    series = store.catalogue.select(matchers)
-    series = series[known.covers(series)]
-    if not len(series):
+    if not store.catalogue.has(matchers):
         raise BadInput(f"no series matches {request.selector}; `rackloop sensors` lists them")
     start_ns, end_ns = _range(store, request)
+    series = store.select(matchers, start_ns, end_ns + WIDTHS_NS[-1])  # a bucket goes as a whole
+    series = series[known.covers(series)]
+    if not len(series):
+        raise BadInput(f"no series that matches {request.selector} has samples in that range")
     examples = [format_series(key_labels(key)) for key in store.catalogue.keys(series[:_EXAMPLES])]
     plan = Plan(len(series), examples, start_ns, end_ns, known)
     if not request.dry_run:

@@ -13,6 +13,7 @@ from rackloop.core.arrays import Ids
 from rackloop.core.clock import EARLIEST, LATEST, Clock
 from rackloop.core.errors import BadInput, RackloopError
 from rackloop.core.labels import Matcher
+from rackloop.core.series_ids import JOB_LABEL
 from rackloop.server.export import column_pieces, export_pieces
 from rackloop.server.inventory import latest_readings, metrics
 from rackloop.server.prometheus_form import Form
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _CONTENT_TYPES = {"line": "text/plain; charset=utf-8", "csv": "text/csv; charset=utf-8"}
 _LISTED_SERIES = 1000
+_JOB_LABEL = f"\0{JOB_LABEL}\0".encode()
 
 
 def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]:
@@ -35,7 +37,8 @@ def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]
         end_ns = _integer(request, "end_ns", LATEST)
 
         def pieces() -> Iterator[bytes]:
-            series = _selected(store, request, start_ns, end_ns)
+            series = _matching(store, request.query.getall("match[]", []), start_ns, end_ns)
+            series = _sorted(series, list(map(_job_first, store.catalogue.keys(series))))
             yield from export_pieces(store, series, start_ns, end_ns, file_format)
 
         return await _stream(request, pieces(), _CONTENT_TYPES[file_format], _last_line, executor)
@@ -59,8 +62,13 @@ def routes(store: Store, clock: Clock, executor: Executor) -> list[web.RouteDef]
             if "match[]" not in request.query:
                 return json_response(metrics(store))
             limit = max(0, _integer(request, "limit", _LISTED_SERIES))
-            series = _selected(store, request, EARLIEST, LATEST)
-            return json_response(latest_readings(store, series, limit, clock()))
+            selections = map(selector_matchers, request.query.getall("match[]"))
+            found, are_partial = zip(*map(store.select_recent, selections), strict=True)
+            series = _united(found)
+            series = _sorted(series, store.catalogue.keys(series))
+            listing = latest_readings(store, series, limit, clock())
+            listing.lacks_old_jobs = any(are_partial)
+            return json_response(listing)
 
         return await asyncio.get_running_loop().run_in_executor(executor, answer)
 
@@ -118,14 +126,24 @@ def _matching(
     found = [
         store.select([*selector_matchers(text), *filters], start_ns, end_ns) for text in selectors
     ]
+    return _united(found)
+
+
+def _united(found: Sequence[Ids]) -> Ids:
     return found[0] if len(found) == 1 else np.unique(np.concatenate(found))
 
 
-def _selected(store: Store, request: web.Request, start_ns: int, end_ns: int) -> Ids:
-    """Sorted by key, so that equal stores answer alike."""
-    series = _matching(store, request.query.getall("match[]", []), start_ns, end_ns)
-    keys = store.catalogue.keys(series)
+def _sorted(series: Ids, keys: Sequence[bytes]) -> Ids:
+    """So that equal stores answer alike."""
     return series[sorted(range(len(keys)), key=keys.__getitem__)]
+
+
+def _job_first(key: bytes) -> bytes:
+    """In the order of their hosts, a metric's series would lead through all volumes for each."""
+    before, label, rest = key.partition(_JOB_LABEL)
+    if not label:
+        return key
+    return b"%b%b%b\0%b" % (before.partition(b"\0")[0], label, rest.partition(b"\0")[0], key)
 
 
 def _integer(request: web.Request, name: str, default: int) -> int:

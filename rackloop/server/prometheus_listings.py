@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from rackloop.client.sensors import RECENT_JOBS
 from rackloop.core.arrays import Ids
 from rackloop.core.clock import EARLIEST, LATEST, MINUTE, Clock
 from rackloop.core.errors import BadInput
@@ -43,7 +44,7 @@ class Listings:
 
     def label_values(self, call: Call) -> bytes:
         label = _unescape_label(call.path["name"])
-        values = self._catalogue.label_values(label, self._narrowed(call))
+        values = self._catalogue.label_values(label, self._narrowed(call), call.budget.check)
         virtual = {row[label] for row in self._virtual_rows(call) if label in row}
         if label == NAME:
             virtual.update(self._virtual_names(call))
@@ -61,7 +62,7 @@ class Listings:
 
     def _narrowed(self, call: Call) -> Ids | None:
         """The selected series, or None for all, which the catalogue answers without a scan."""
-        narrowed = any(name in call.form for name in ("match[]", "start", "end"))
+        narrowed = any(name in call.form for name in ("match[]", "start", "end", RECENT_JOBS))
         return self._selected(call) if narrowed else None
 
     def _selected(self, call: Call) -> Ids:
@@ -72,10 +73,10 @@ class Listings:
         for matchers in _selections(call):
             call.budget.check()
             if not self._engine.virtual.name_in(matchers):
-                if is_timed:
-                    own = self._store.select(matchers, start_ns, end_ns, call.budget.check)
+                if RECENT_JOBS in call.form:
+                    own, _ = self._store.select_recent(matchers)
                 else:
-                    own = self._catalogue.select(matchers, check=call.budget.check)
+                    own = self._store.select(matchers, start_ns, end_ns, call.budget.check)
                 series = np.union1d(series, own) if len(series) else own
         return series[self._store.active(series, start_ns, end_ns)] if is_timed else series
 

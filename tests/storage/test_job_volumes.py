@@ -1,14 +1,19 @@
 """Series of jobs, in volumes that are small enough here for a few jobs to fill many."""
 
+import contextlib
+import itertools
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from rackloop.analytics.jobs.recipes import one_of
+from rackloop.client.prometheus import host_matcher
 from rackloop.core.batch import Batch
 from rackloop.core.causes import Cause
-from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST
+from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE
 from rackloop.core.config import Duration
 from rackloop.core.errors import BadInput, Damaged
 from rackloop.core.grid import Steps
@@ -17,15 +22,18 @@ from rackloop.core.labels import Matcher
 from rackloop.core.samples import Event, Samples
 from rackloop.core.series import key_labels, series_key
 from rackloop.core.series_ids import FIRST_JOB_SERIES
-from rackloop.storage import directory, job_volumes, key_chunks
+from rackloop.server.export_api import _job_first
+from rackloop.storage import directory, events, job_volumes, key_chunks
+from rackloop.storage.backends.opening import open_backend
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.promql.engine import Engine
+from rackloop.storage.promql.parse import selector_matchers
 from rackloop.storage.slots import Slots
 from rackloop.storage.volume_index import job_hashes
 from tests.storage.naive import NOW, contents
 from tests.storage.test_catalogue import naive_match
-from tests.storage.test_copying import copy, held, open_store, sql, verify
+from tests.storage.test_copying import Killed, copy, held, open_store, sql, verify, watched_copy
 
 VOLUME = 16
 
@@ -34,6 +42,7 @@ VOLUME = 16
 def small_volumes(monkeypatch):
     monkeypatch.setattr(job_volumes, "VOLUME", VOLUME)
     monkeypatch.setattr(job_volumes, "_LEAST_LOADED", 2)
+    monkeypatch.setattr(job_volumes, "_SPARSE_IF_LOADED", 4)
 
 
 def keys_of(*jobs):
@@ -150,15 +159,15 @@ def test_only_the_volumes_that_a_query_needs_are_read(site):
     write(store, [1, 40], NOW)  # a job that runs long, and a new one
     store.seal()
     store.tidy()
-    opened = []
-    store = site.open(lambda backend: opened.append(Reads(backend)) or opened[0], max_series=10)
+    store, reads = reopened(site, max_series=10)
 
     def read_for(selector, time_ns, jobs):
         site.now_ns += HOUR
         store.catalogue.catch_up()
         assert store.catalogue.size_in_memory == 4
         assert watts(store, selector, time_ns) == {str(job): job for job in jobs}
-        volumes, opened[0].volumes = opened[0].volumes, []
+        volumes = reads.copy()
+        reads.clear()
         return volumes
 
     assert read_for("node_load1", NOW, []) == []
@@ -168,6 +177,140 @@ def test_only_the_volumes_that_a_query_needs_are_read(site):
     assert read_for('last_over_time(job:watts{job_id=~"9|30"}[30d])', NOW, [9, 30]) == [2, 7]
     assert read_for("last_over_time(job:watts[30d])", NOW, range(41))
     assert store.catalogue.size_in_memory == 2 * VOLUME + 4
+
+
+def reopened(site, **settings):
+    """With the list of the volumes that it reads."""
+    opened = []
+    store = site.open(lambda backend: opened.append(Reads(backend)) or opened[0], **settings)
+    return store, opened[0].volumes
+
+
+@pytest.mark.parametrize("job", ["810_3", "123+0", "7_[1-4]", "12.pbs"])
+def test_the_products_own_selectors_name_their_jobs(backend, job):
+    Catalogue(backend, 10).register(Keys.of(keys_of(*range(8), job, *range(8, 20))))
+    of_client = selector_matchers(f"{{job_id{host_matcher([job, 'x']).removeprefix('host')}}}")
+    for matchers in ([one_of("job_id", [job, "x"])], of_client):
+        catalogue = Catalogue(reads := Reads(backend), 10)
+        assert catalogue.keys(catalogue.select(matchers)) == keys_of(job)
+        assert reads.volumes == [2]
+
+
+def test_long_jobs_keep_their_series_in_memory_and_not_their_volumes(site):
+    store, running = site.open(), range(0, 80, 4)
+    write(store, range(81), NOW - 3 * DAY)
+    store.seal()
+    write(store, running, NOW)
+    store.seal()
+    store, reads = reopened(site, max_series=10 * VOLUME)  # for half of the volumes
+    for _ in range(4):
+        assert watts(store, "job:watts", site.now_ns) == {str(job): job for job in running}
+        site.now_ns += 10 * MINUTE
+        write(store, running, site.now_ns)
+        store.catalogue.splits(store.select([], site.now_ns, site.now_ns))
+        store.seal()
+    assert sorted(reads) == list(range(20))
+    assert store.catalogue.size_in_memory == 4 * 20 + 4
+    for _ in range(2):
+        site.now_ns += 20 * MINUTE
+        watts(store, "node_load1", site.now_ns)
+    assert store.catalogue.size_in_memory == 4
+
+
+def test_an_extracted_series_takes_its_first_spelling(backend):
+    catalogue, key = Catalogue(backend, 100), Keys.of(keys_of(0)[2:3])
+    series = catalogue.register(Keys.of(keys_of(*range(9))))[2:3]
+    assert catalogue.splits(series).tolist() == [0]
+    assert [catalogue.register(key._replace(splits=np.array([at])))[0] for at in (3, 0, 1)] == [
+        series[0], series[0], -Cause.NAME_COLLISION,
+    ]  # fmt: skip
+    assert catalogue.splits(series).tolist() == Catalogue(backend, 1).splits(series).tolist() == [3]
+
+
+@pytest.mark.parametrize("max_series", [10, 1000])
+def test_threads_get_all_that_is_near_while_the_extract_changes(tmp_path, max_series):
+    ticks = itertools.count(0, MINUTE // 4)
+    keys = [series_key("up", {"host": "a"}), *keys_of(*range(41))]
+
+    def ask(seed):
+        rng = np.random.default_rng(seed)
+        for share in (0, 0.02, 0.1, 0.3, 1) * 4:
+            rows = np.flatnonzero(rng.random(len(keys)) < share)
+            own, own_keys = every[rows], [keys[row] for row in rows]
+            matcher = Matcher(*[("host", "=", "a"), ("job_id", "=~", "1.*")][rng.integers(2)])
+            passes = np.array([naive_match(key_labels(key), matcher) for key in keys])
+            ranges = [directory.as_ranges(own[first::2]) for first in range(2 * bool(share))]
+            found = catalogue.select([matcher], ranges.copy).tolist()
+            assert found == sorted(set(found))
+            assert {*own[passes[rows]]} <= {*found} <= {*every[passes]}
+            assert catalogue.keys(own) == own_keys
+            assert catalogue.labels(own).rows() == list(map(key_labels, own_keys))
+            assert catalogue.places(own).tolist() == places[rows].tolist()
+            assert catalogue.register(Keys.of(own_keys)).tolist() == own.tolist()
+
+    with contextlib.closing(open_backend(StoreConfig(data=tmp_path))) as backend:
+        catalogue = Catalogue(backend, max_series, ticks.__next__)
+        every = catalogue.register(Keys.of(keys))
+        places = catalogue.places(every)
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(ask, range(3)))
+
+
+def test_listings_of_recent_jobs_have_the_running_ones_and_say_what_they_lack(site):
+    store = site.open()
+    write(store, range(49), NOW - 3 * DAY)
+    store.seal()
+    write(store, [1], NOW)
+
+    def recent(selector):
+        series, lacks_some = store.select_recent(selector_matchers(selector))
+        return list(map(int, store.catalogue.labels(series).texts("job_id"))), lacks_some
+
+    assert recent('job:watts{host="a"}') == ([1, *range(16, 49)], True)
+    assert recent('job:watts{host="a",job_id=~"2|30"}') == ([2, 30], False)
+    assert recent('{host="a",job_id=""}') == ([], False)
+
+
+def test_an_export_goes_through_a_metric_job_by_job():
+    keys = [series_key("job:watts", {"host": "z"}), *keys_of(2, 1), series_key("up", {})]
+    assert sorted(keys, key=_job_first) == [
+        keys[0], *keys_of(1)[:2], *keys_of(2)[:2], *keys_of(1)[2:], *keys_of(2)[2:], keys[-1],
+    ]  # fmt: skip
+
+
+def test_the_texts_of_ended_jobs_are_forgotten(monkeypatch):
+    monkeypatch.setattr(events, "_SPARE_SERIES", 10)
+    repeats = events.Repeats()
+    for job in range(1, 500):
+        texts = [Event(series, job * HOUR, "same") for series in (0, job)]
+        assert repeats.changes(texts) == texts[job > 1 and job % 24 > 0 :]
+        assert len(repeats._latest) < 70
+
+
+def test_a_backup_whose_refresh_broke_off_takes_new_jobs(tmp_path):
+    source, first = StoreConfig(data=tmp_path / "source"), StoreConfig(data=tmp_path / "first")
+    for jobs in (range(2), range(2, 13)):
+        with open_store(source) as store:
+            write(store, jobs, NOW)
+        if not jobs[0]:
+            copy(source, first)
+    new_keys = keys_of(*range(100, 117))
+    for limit in itertools.count(1):
+        backup, appends = StoreConfig(data=tmp_path / str(limit)), itertools.count()
+
+        def kill(name, limit=limit, appends=appends):
+            if name == "append_catalogue" and next(appends) == limit:
+                raise Killed
+
+        shutil.copytree(first.data, backup.data)
+        with contextlib.suppress(Killed):
+            watched_copy(source, backup, writing=kill)
+        with contextlib.closing(open_backend(backup)) as backend:
+            series = Catalogue(backend, 10).register(Keys.of(new_keys))
+            assert Catalogue(backend, 10).keys(series) == new_keys
+        if next(appends) <= limit:
+            break
+    assert limit > 5
 
 
 def test_old_jobs_take_late_samples_and_events_and_outlive_the_retention(site):
@@ -257,6 +400,3 @@ def test_slots_and_ranges_agree_with_sets():
         united = directory.united(ranges)
         assert directory.ids_in(united).tolist() == sorted(numbers)
         assert (np.diff(united) > 0).all()
-        assert job_volumes.volumes_in(ranges) == {
-            (each - FIRST_JOB_SERIES) // VOLUME for each in numbers if each >= FIRST_JOB_SERIES
-        }

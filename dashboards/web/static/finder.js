@@ -35,7 +35,8 @@ export async function openFinder(sections) {
     ["rack", "rack"],
     ["node", "host"],
   ]) {
-    for (const text of (await labelValues(label).catch(() => [])).sort(inOrder)) {
+    const texts = await labelValues(label, `{${label}!="",job_id=""}`).catch(() => []);
+    for (const text of texts.sort(inOrder)) {
       places.push({ text, kind: page, href: link(page, { [label]: text }) });
     }
   }

@@ -51,7 +51,7 @@ export function rackPage(view, { rack = "" }) {
 }
 
 export async function nodePage(view, { host = "", cluster: asked }) {
-  const clusters = host ? await labelValues("cluster", `{host=${quoted(host)}}`) : [];
+  const clusters = host ? await labelValues("cluster", `{host=${quoted(host)},job_id=""}`) : [];
   const cluster = clusters.length < 2 ? "" : clusters.includes(asked) ? asked : clusters[0];
   const namesakes = clusters
     .filter((other) => cluster && other !== cluster)
@@ -59,9 +59,10 @@ export async function nodePage(view, { host = "", cluster: asked }) {
   const nothing = empty("This node has no readings in this time", CHECK);
   const { stats, panels } = dashboard(view, "node", { host, cluster }, { nothing });
   const selector = `{host=${quoted(host)}${inCluster(cluster)}}`;
+  const ofNoJob = `{host=${quoted(host)},job_id=""${inCluster(cluster)}}`;
   const racks = h("span.subtitle");
   view.watch(h("div"), async ({ signal }) => {
-    const names = host ? await labelValues("rack", selector, signal) : [];
+    const names = host ? await labelValues("rack", ofNoJob, signal) : [];
     fill(
       racks,
       cluster && `cluster ${cluster} `,

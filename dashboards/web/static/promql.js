@@ -81,8 +81,10 @@ export async function overTime(expr, { since, until, signal }, { points = POINTS
   return Object.assign(series, { warnings });
 }
 
-/** Of a label, or the labels' own names if `label` is empty. */
+/** Of a label, or the labels' own names if `label` is empty. Old jobs' series are left out. */
 export async function labelValues(label, selector, signal) {
   const path = label ? `label/${encodeURIComponent(label)}/values` : "labels";
-  return (await ask(path, selector ? { "match[]": selector } : {}, signal)).data;
+  // The names of all labels and metrics are known without reading any job's series.
+  const recent = selector || (label && label !== "__name__") ? { recent_jobs: "true" } : {};
+  return (await ask(path, selector ? { "match[]": selector, ...recent } : recent, signal)).data;
 }
