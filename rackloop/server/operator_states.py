@@ -1,17 +1,23 @@
 """How each operator stands, by documents and series that all agents of a store share."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from rackloop.analytics.evaluation import last_steps
+from rackloop.analytics.storing import MARK
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.config import suggest
 from rackloop.core.errors import BadInput
 from rackloop.core.grid import Steps
+from rackloop.core.labels import Matcher
 from rackloop.core.operator_state import Health, Pause
+from rackloop.core.samples import Samples
+from rackloop.core.series import NAME, STALE_BITS
 from rackloop.core.timetext import format_duration, format_time
 from rackloop.server.config import Address
 from rackloop.server.context import Context
@@ -55,6 +61,9 @@ class OperatorStates:
         """Those are run here. An operator's last error outlasts a restart."""
         settings = self._context.settings
         owner = f"{settings.pusher.host_label}:{Address.parse(settings.agent.listen).port}"
+        own = [name for name, it in self._health().items() if it.owner == owner]
+        if gone := [name for name in own if name not in self._intervals_ns]:
+            self._end_figures(gone)
 
         def edit(value: bytes) -> bytes:
             known = _health(value)
@@ -62,18 +71,32 @@ class OperatorStates:
                 last = news[name] if news[name].error else known.get(name, news[name])
                 error = last.error[:_ERROR_CHARACTERS]
                 known[name] = replace(news[name], owner=owner, error=error, error_ns=last.error_ns)
-            gone = [
-                n for n, it in known.items() if it.owner == owner and n not in self._intervals_ns
-            ]
-            return msgspec.json.encode({n: it for n, it in known.items() if n not in gone})
+            kept = {n: it for n, it in known.items() if n not in gone or it.owner != owner}
+            return msgspec.json.encode(kept)
 
         self._documents.change(_HEALTH, edit)
+
+    def _health(self) -> dict[str, Health]:
+        return _health(self._documents.read(_HEALTH).value)
+
+    def _end_figures(self, names: Collection[str]) -> None:
+        """Or for five minutes they would count as running: as failing, or with their alerts."""
+        store, now_ns = self._context.store, self._context.clock()
+        matchers = [
+            Matcher(NAME, "=~", "rackloop_operator_.+"),
+            Matcher(NAME, "!=", MARK),
+            Matcher("operator", "=~", "|".join(map(re.escape, names))),
+        ]
+        series = store.catalogue.select(matchers)
+        markers = np.full(len(series), STALE_BITS).view(np.float64)
+        store.commit(Samples.of(series, np.full(len(series), now_ns), markers))
+        store.catch_up()
 
     def listing(self) -> list[dict[str, Any]]:
         """In the order in which they run."""
         engine, now_ns = self._context.engine, self._context.clock()
         self._context.store.catch_up()
-        pauses, health = self.pauses(), _health(self._documents.read(_HEALTH).value)
+        pauses, health = self.pauses(), self._health()
         steps_ns = last_steps(engine, self._intervals_ns, now_ns)
         timed = engine.grid("rackloop_operator_duration_seconds", Steps.at(now_ns))
         names = (labels.get("operator") for labels in timed.labels.rows())

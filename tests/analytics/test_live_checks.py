@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.agent_process import AgentProcess, wait_until
-from tests.server.calls import figure, query, write
+from tests.server.calls import call, figure, query, write
 
 RULES = """
 groups:
@@ -54,3 +54,25 @@ def test_alerts_of_a_file_outlive_a_kill_and_end_when_their_host_is_retired(tmp_
         changes = query(agent, f'changes({SINCE}{{host="n1"}}[1h])')
         assert [each["value"][1] for each in changes] == ["0", "0"]
     assert "ERROR" not in agent.log
+
+
+def test_a_check_that_is_removed_leaves_the_list_of_alerts_at_once(tmp_path):
+    kept, removed = (
+        f'[[check]]\nname = "{name}"\ninterval = "200ms"\ndelay = "0s"\nwhen = "vector(1)"\n'
+        for name in ("Kept", "Removed")
+    )
+
+    def listed():
+        answer = call(agent, "GET", "/api/v1/alerts").json
+        return {alert["labels"]["alertname"] for alert in answer["data"]["alerts"]}
+
+    def reported():
+        return {each["metric"]["operator"] for each in query(agent, "rackloop_operator_success")}
+
+    with AgentProcess(tmp_path / "data", kept + removed) as agent:
+        wait_until(lambda: listed() == reported() == {"Kept", "Removed"}, "the alerts")
+        states = "/api/rackloop/operators/states"
+        wait_until(lambda: all(each["owner"] for each in call(agent, "GET", states).json))
+        (agent.home / "rackloop.toml").write_text(kept)
+        agent.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: listed() == reported() == {"Kept"}, "one alert to go")
