@@ -21,6 +21,7 @@ from numba.core import ir, rewrites, types
 from numba.core.caching import FunctionCache
 from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
+from numba.core.types.containers import BaseTuple, Tuple
 
 from rackloop.core.user_folders import user_folder
 
@@ -67,8 +68,8 @@ class _NoWraparound(rewrites.Rewrite):  # type: ignore[misc]
 
 
 def _unsigned(index: Any) -> Any:
-    if isinstance(index, types.BaseTuple):
-        return types.Tuple([_unsigned(each) for each in index])
+    if isinstance(index, BaseTuple):
+        return Tuple([_unsigned(each) for each in index])
     return types.uintp if isinstance(index, types.Integer) else index
 
 
