@@ -1,8 +1,9 @@
 """Time 10 million samples on their way to and from pandas and Parquet.
 
-python -m benchmarks.pandas_client [SHAPE...]
+python -m benchmarks.pandas_client [SHAPE | writes | parquet]...
 """
 
+import functools
 import statistics
 import sys
 import tempfile
@@ -40,20 +41,20 @@ SHAPES = {
 }
 
 
-def make_frame(shape):
+def make_frame(shape, samples=SAMPLES):
     """Noisy readings of two decimals, whose series are not born in the order of their labels."""
     series, step, ragged = shape
     random = np.random.default_rng(1)
-    steps = SAMPLES // series
+    steps = samples // series
     numbers = np.arange(series).repeat(steps)
     offsets = np.tile(np.arange(steps) * step.value, series)
     if ragged:
-        offsets -= random.integers(step.value // 2, size=SAMPLES)
+        offsets -= random.integers(step.value // 2, size=samples)
     values = (200 + random.normal(size=(series, steps)).cumsum(axis=1)).round(2)
     hosts = [f"n{number}" for number in range(-(-series // 8))]
     return pd.DataFrame(
         {
-            "time": pd.to_datetime(shape.start.value + offsets, utc=True),
+            "time": pd.to_datetime(END.value - step.value * (steps - 1) + offsets, utc=True),
             "metric": pd.Categorical.from_codes(0 * numbers, ["gpu_power"]),
             "gpu": pd.Categorical.from_codes(numbers % 8, list("01234567")),
             "host": pd.Categorical.from_codes(numbers // 8, hosts),
@@ -115,6 +116,56 @@ def run_shape(shape, folder):
             report(f"{name}, after a restart", *times)
 
 
+def long_frame(series, samples):
+    return make_frame(Shape(series, pd.Timedelta("1s")), samples)
+
+
+def wide_frame(series, samples):
+    values = long_frame(series, samples).value.to_numpy().reshape(series, -1)
+    times = pd.date_range(end=END, periods=samples // series, freq="1s")
+    return pd.DataFrame(values.T, times, [f'gpu_power{{host="n{n}"}}' for n in range(series)])
+
+
+def with_texts(frame):
+    return frame.assign(text=frame.value.astype(str)).drop(columns="value")
+
+
+# The frames of each load, given its number of samples, and the larger of its two sizes.
+WRITES = {
+    "long, 1,000 series": (lambda n: [long_frame(1000, n)], 3 * SAMPLES),
+    "long, shuffled, labels as objects": (
+        lambda n: [long_frame(100_000, n).sample(frac=1).astype({"host": object, "gpu": object})],
+        SAMPLES,
+    ),
+    "long, values as objects": (lambda n: [long_frame(1000, n).astype({"value": object})], 10**6),
+    "long, a series a sample": (lambda n: [long_frame(n, n)], 10**6),
+    "long, texts": (lambda n: [with_texts(long_frame(1000, n))], 10**6),
+    "wide, 1,000 columns": (lambda n: [wide_frame(1000, n)], 3 * SAMPLES),
+    "wide, 100 rows": (lambda n: [wide_frame(n // 100, n)], SAMPLES),
+    "wide, 100 rows, nullable": (lambda n: [wide_frame(n // 100, n).astype("Float64")], 10**6),
+    "wide, ten samples a call": (lambda n: [wide_frame(10, 10)] * (n // 10), 10**4),
+}
+
+
+def time_writes(folder):
+    print("\n| frames written | samples | client's CPU, ns a sample | agent's | at a tenth of the size |")  # fmt: skip # noqa: E501
+    print("|---|--:|--:|--:|--:|")
+    for number, (name, (frames_of, samples)) in enumerate(WRITES.items()):
+        with (
+            Rackloop(folder / str(number)) as agent,
+            rackloop.connect(agent.address, TOKEN) as client,
+        ):
+            costs = []
+            for size in (samples // 10, samples):
+                write = functools.partial(client.write, labels={"size": size})
+                frames = frames_of(size)
+                stored, seconds = timed(agent, functools.partial(sum, map(write, frames)))
+                assert stored == size
+                costs.append([f"{each / size * 1e9:,.0f}" for each in seconds[:0:-1]])
+        small, large = costs
+        print(f"| {name} | {samples:,} | {' | '.join(large)} | {' and '.join(small)} |", flush=True)
+
+
 def time_parquet(folder):
     print("\n| samples | export s | bytes a sample | import s | long table s | wide table s |")
     print("|--:|--:|--:|--:|--:|--:|")
@@ -135,13 +186,15 @@ def time_parquet(folder):
 
 
 def main():
-    wanted = sys.argv[1:] or [*SHAPES, "parquet"]
+    wanted = sys.argv[1:] or [*SHAPES, "writes", "parquet"]
     print("| shape | call | first s | median s | agent's CPU s | client's CPU s |")
     print("|---|---|--:|--:|--:|--:|")
     for name in wanted:
         with tempfile.TemporaryDirectory(prefix="rackloop-bench-") as folder:
             if name == "parquet":
                 time_parquet(Path(folder))
+            elif name == "writes":
+                time_writes(Path(folder))
             else:
                 run_shape(name, Path(folder))
 
