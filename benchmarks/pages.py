@@ -50,6 +50,7 @@ def visits(chromium, url, nodes):
     ):
         context.add_init_script(_TIMING)
         context.request.post(f"{url}/sign-in", headers={"Authorization": f"Bearer {TOKEN}"})
+        context.add_init_script(f"localStorage.setItem('reader', '{TOKEN}')")
         time.sleep(START_S)
         first, _, third = (seconds_to_draw(context, url, nodes) for _ in range(3))
     return first + third

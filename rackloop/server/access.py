@@ -21,6 +21,7 @@ class Scope(enum.StrEnum):
 
     OPEN = "open"
     ANY = "any"  # a grant of whichever scope
+    PAGES = "pages"  # the pages' own files, which hold no data; it comes with READ
     READ = "read"
     WRITE = "write"
     CONTROL = "control"
@@ -34,7 +35,8 @@ class Grant(NamedTuple):
 
     @classmethod
     def of(cls, name: str, *scopes: Scope, host: str = "") -> "Grant":
-        return cls(name, frozenset({Scope.ANY, *scopes}), host)
+        pages = [Scope.PAGES] if Scope.READ in scopes else []
+        return cls(name, frozenset({Scope.ANY, *pages, *scopes}), host)
 
 
 OWNER = Grant.of("owner", Scope.READ, Scope.WRITE, Scope.CONTROL)
@@ -74,10 +76,15 @@ class Access:
         if holder is not grant:
             raise BadInput(f"the tokens {holder.name!r} and {grant.name!r} have the same secret")
         if Scope.READ in grant.scopes:
-            grants[self._digest(self.cookie_for(secret))] = Grant.of(grant.name, Scope.READ)
+            grants[self._digest(self.reader_for(secret))] = Grant.of(grant.name, Scope.READ)
+            grants[self._digest(self.cookie_for(secret))] = Grant.of(grant.name, Scope.PAGES)
+
+    def reader_for(self, secret: str) -> str:
+        """A secret that can only read, while that one can and until the agent stops."""
+        return hashlib.blake2s(self._digest(secret), key=self._key, person=b"reader").hexdigest()
 
     def cookie_for(self, secret: str) -> str:
-        """A secret that can only read, while that one can and until the agent stops."""
+        """One that reads no data, since browsers send a cookie to every port of its host."""
         return hashlib.blake2s(self._digest(secret), key=self._key, person=b"cookie").hexdigest()
 
     def issue(self, grant: Grant) -> str:

@@ -46,9 +46,9 @@ class Site(msgspec.Struct):
 
 def routes(context: Context) -> Routes:
     async def home(request: web.Request) -> web.Response:
-        """It needs the read scope. Checked here, so that the refusal can be a form."""
+        """Its scope is checked here, so that the refusal can be a form."""
         try:
-            context.access.authorise(request, Scope.READ)
+            context.access.authorise(request, Scope.PAGES)
         except Refused as refusal:
             page, status = documents.sign_in_form(context.simulated), refusal.status
             headers = _PAGE_HEADERS | {"WWW-Authenticate": "Bearer"}
@@ -73,10 +73,8 @@ def routes(context: Context) -> Routes:
 
     return {
         Scope.OPEN: [web.get("/", home)],
-        Scope.READ: [
-            web.get("/assets/{number}/{name}", _asset),
-            web.get("/api/rackloop/pages", site),
-        ],
+        Scope.PAGES: [web.get("/assets/{number}/{name}", _asset)],
+        Scope.READ: [web.get("/api/rackloop/pages", site)],
     }
 
 

@@ -1,6 +1,7 @@
 """Signing a browser in, by a token or by the link that is printed at the start.
 
-The link may reach a log, so it holds no token. Either way the cookie can only read.
+The link may reach a log, so it holds no token. Either way the browser gets a cookie, which loads
+the pages, and a secret that only reads, which they keep where no other origin gets it.
 """
 
 import hmac
@@ -10,6 +11,7 @@ from aiohttp import web
 
 from rackloop.core.clock import HOUR, Clock
 from rackloop.server.access import Access, Grant, Scope, cookie_name
+from rackloop.server.responses import json_response
 from rackloop.server.tokens import new_secret
 
 LIFETIME_NS = HOUR
@@ -44,15 +46,18 @@ class SignIn:
         # Without a valid code the home page asks for a token, unless the browser is signed in.
         response = web.Response(status=303, headers={"Location": "/", "Cache-Control": "no-store"})
         if self._redeem(request.query.get("code", "")):
-            _set_cookie(request, response, self._access.issue(Grant.of("browser", Scope.READ)))
+            secret = self._access.issue(Grant.of("browser", Scope.READ))
+            _set_cookie(request, response, self._access.cookie_for(secret))
+            response.headers["Location"] = f"/#/?reader={self._access.reader_for(secret)}"
             if self._simulated():
                 token = self._access.issue(Grant.of("visitor", Scope.READ, Scope.CONTROL))
-                response.headers["Location"] = f"/#/?token={token}"
+                response.headers["Location"] += f"&token={token}"
         return response
 
     async def _by_token(self, request: web.Request) -> web.Response:
         response = web.Response(status=204)
         if token := request.headers.get("Authorization", "").partition("Bearer ")[2].strip():
+            response = json_response({"reader": self._access.reader_for(token)})
             _set_cookie(request, response, self._access.cookie_for(token))
         return response
 

@@ -228,35 +228,44 @@ def test_the_printed_link_signs_one_browser_in_to_read(agent):
     [link] = re.findall(rf"{agent.url}(/sign-in\S+)", agent.log)
     assert "Set-Cookie" not in call(agent, "GET", "/sign-in?code=guess", token=None).headers
     answer = call(agent, "GET", link, token=None)
-    assert (answer.status, answer.headers["Location"]) == (303, "/")
+    place, reader = answer.headers["Location"].split("=")
+    assert (answer.status, place) == (303, "/#/?reader")
     assert "HttpOnly" in answer.headers["Set-Cookie"]
     assert agent.token not in answer.headers["Set-Cookie"]
     browser = {"headers": {"Cookie": answer.headers["Set-Cookie"].split(";")[0]}, "token": None}
 
     assert call(agent, "GET", "/", **browser).status == 200
-    assert call(agent, "GET", "/api/v1/query?query=1", **browser).json["data"]["result"]
-    assert write(agent, "browser v=1", **browser).status == 403
+    assert call(agent, "GET", "/api/v1/query?query=1", **browser).status == 403
+    assert call(agent, "GET", "/api/v1/query?query=1", token=reader).json["data"]["result"]
+    assert write(agent, "browser v=1", token=reader).status == 403
     assert "Set-Cookie" not in call(agent, "GET", link, token=None).headers
 
 
-def test_a_token_buys_a_cookie_that_only_reads(agent):
-    cookie = call(agent, "POST", "/sign-in").headers["Set-Cookie"]
+def test_a_token_buys_a_secret_that_only_reads_and_a_cookie_that_opens_no_data(agent):
+    """Every server on the agent's host is sent the cookie, another user's too."""
+    answer = call(agent, "POST", "/sign-in")
+    cookie, reader = answer.headers["Set-Cookie"], answer.json["reader"]
     assert "HttpOnly" in cookie
-    assert agent.token not in cookie
-    browser = {"headers": {"Cookie": cookie.split(";")[0]}, "token": None}
-    assert call(agent, "GET", f"{OWN}pages", **browser).json["may_control"] is False
-    assert write(agent, "browser v=1", **browser).status == 403
-    assert "Set-Cookie" not in call(agent, "POST", "/sign-in", **browser).headers
+    assert agent.token not in cookie + reader
+    assert call(agent, "GET", f"{OWN}pages", token=reader).json["may_control"] is False
+    assert write(agent, "browser v=1", token=reader).status == 403
+
+    sent = cookie.split(";")[0]
+    for thief in ({"headers": {"Cookie": sent}, "token": None}, {"token": sent.split("=")[1]}):
+        assert call(agent, "GET", "/", **thief).status == 200
+        for method, path in ROUTES["read"] - {("GET", "/"), ("GET", "/assets/{number}/{name}")}:
+            assert call(agent, method, path.replace("{name}", "host"), **thief).status == 403, path
 
 
-def test_a_cookie_ends_with_its_token(monkeypatch):
+@pytest.mark.parametrize("derive", [Access.cookie_for, Access.reader_for], ids=["cookie", "reader"])
+def test_what_a_browser_holds_ends_with_its_token(monkeypatch, derive):
     monkeypatch.setenv("SECRET", "a-secret-of-some-length")
     access = Access(AccessConfig(token=[TokenConfig("reader", ["read"], env="SECRET")]))
-    request = Mock(headers={}, query={"p": access.cookie_for("a-secret-of-some-length")})
-    assert access.authorise(request, Scope.READ).name == "reader"
+    request = Mock(headers={}, query={"p": derive(access, "a-secret-of-some-length")})
+    assert access.authorise(request, Scope.PAGES).name == "reader"
     access.reconfigure(AccessConfig())
     with pytest.raises(Refused):
-        access.authorise(request, Scope.READ)
+        access.authorise(request, Scope.PAGES)
 
 
 @pytest.mark.parametrize("simulated", [False, True])

@@ -102,8 +102,12 @@ class Tab:
 def reader(browser, agent):
     """One tab for most tests, since a new one loads plotly anew."""
     with browser.new_context(timezone_id="Asia/Kolkata") as context:
-        context.request.post(f"{agent.url}/sign-in", headers={"Authorization": f"Bearer {READER}"})
-        yield Tab(context, agent.url)
+        headers = {"Authorization": f"Bearer {READER}"}
+        secret = context.request.post(f"{agent.url}/sign-in", headers=headers).json()["reader"]
+        tab = Tab(context, agent.url)
+        tab.open(f"health?reader={secret}")  # as the printed link leads there
+        assert tab.parameters() == {}
+        yield tab
 
 
 @pytest.fixture
@@ -337,7 +341,15 @@ def test_signing_in_silencing_an_alert_and_signing_out(browser, agent):
 
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+        assert page.evaluate("localStorage.getItem('reader')") is None
+
+        # With the cookie alone, as after the site's data has been cleared.
+        context.request.post(f"{agent.url}/sign-in", headers={"Authorization": f"Bearer {READER}"})
+        page.reload(wait_until="commit")
+        expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+        assert context.cookies() == []
         tab.forgive(401)
+        tab.forgive(403)
         assert tab.errors == []
 
 

@@ -1,4 +1,5 @@
-// Calls to the agent. A cookie can only read; a write needs the token, which only this tab holds.
+// Calls to the agent. All tabs share a secret that only reads; a write needs the token, which only
+// this tab holds. The cookie opens no data, since every server on the agent's host is sent it.
 
 export class Failure extends Error {
   /** `status` is 0 if the agent did not answer. */
@@ -13,26 +14,42 @@ export function withQuery(path, params = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-export async function call(
-  method,
-  path,
-  { body, signal, token = sessionStorage.getItem("token") } = {},
-) {
+/** The answer, and what `read` makes of it. */
+async function send(method, path, { body, signal, token = ownToken() }, read) {
   const headers = {
     "X-Requested-With": "fetch",
     ...(token && { Authorization: `Bearer ${token}` }),
   };
-  let answer, text;
+  let answer, content;
   try {
     answer = await fetch(path, { method, headers, body, signal });
-    text = await answer.text();
+    content = await (answer.ok ? read(answer) : answer.text());
   } catch (error) {
     throw signal?.aborted ? error : new Failure("The agent does not answer.", 0);
   }
-  const content = answer.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null;
-  if (!answer.ok)
-    throw new Failure(content?.error ?? `HTTP status ${answer.status}`, answer.status);
-  return content;
+  if (answer.ok) return [answer, content];
+  const message = parsed(answer, content)?.error ?? `HTTP status ${answer.status}`;
+  throw new Failure(message, answer.status);
+}
+
+const ownToken = () => sessionStorage.getItem("token") ?? localStorage.getItem("reader");
+
+function parsed(answer, text) {
+  return answer.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null;
+}
+
+export async function call(method, path, options = {}) {
+  return parsed(...(await send(method, path, options, (answer) => answer.text())));
+}
+
+/** Saves a file under the name that the agent gives it. A plain link would carry no token. */
+export async function download(path, params) {
+  const address = withQuery(`api/rackloop/${path}`, params);
+  const [answer, file] = await send("GET", address, {}, (answer) => answer.blob());
+  const [, name] = answer.headers.get("Content-Disposition").split('"');
+  const href = URL.createObjectURL(file);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 export function get(path, params, signal) {

@@ -55,5 +55,6 @@ function askForToken() {
 export async function signOut() {
   await call("DELETE", "sign-in");
   sessionStorage.removeItem("token");
+  localStorage.removeItem("reader");
   location.reload();
 }

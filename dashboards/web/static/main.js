@@ -1,6 +1,7 @@
 // Opens the page that the address names, and keeps it fresh.
 import { TIME_KEYS, address, change, link } from "./address.js";
 import { loadSite } from "./api.js";
+import { signOut } from "./control.js";
 import { empty, h, problem } from "./dom.js";
 import { alertsPage } from "./page_alerts.js";
 import { healthPage } from "./page_health.js";
@@ -103,17 +104,19 @@ function again() {
 }
 
 async function start() {
-  const { token } = address().params;
-  if (token) {
-    sessionStorage.setItem("token", token);
-    change({ token: "" }, { replace: true });
-  }
+  const { token, reader } = address().params;
+  if (token) sessionStorage.setItem("token", token);
+  if (reader) localStorage.setItem("reader", reader);
+  if (token || reader) change({ token: "", reader: "" }, { replace: true });
   try {
     await loadSite();
   } catch (error) {
-    // The cookie let this document in, so it is the token that has ended.
-    if (!sessionStorage.getItem("token")) return document.body.append(problem(error.message));
-    sessionStorage.removeItem("token");
+    // The cookie let this document in, so it is one of these that has ended, or is missing.
+    if (sessionStorage.getItem("token")) sessionStorage.removeItem("token");
+    else if (error.status === 401 && localStorage.getItem("reader"))
+      localStorage.removeItem("reader");
+    else if (error.status === 403) return signOut();
+    else return document.body.append(problem(error.message));
     return start();
   }
   frame = shell();

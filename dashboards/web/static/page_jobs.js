@@ -1,8 +1,8 @@
 // The job list, and one job.
 import { address, change, link } from "./address.js";
-import { get, withQuery } from "./api.js";
+import { download, get } from "./api.js";
 import { dashboard } from "./dashboard.js";
-import { choice, empty, fill, h } from "./dom.js";
+import { choice, dialog, empty, fill, h, problem } from "./dom.js";
 import { counted, number } from "./format.js";
 import { jobHeading, jobReport, spanOf } from "./job_report.js";
 import { jobLink, jobTable, nanoseconds } from "./job_table.js";
@@ -123,11 +123,9 @@ export function jobPage(view, { job_id = "", id = job_id, cluster, at }) {
     page === "job" ? jobLink(row) : nodeLink(row.host),
   );
   const heading = h("span", `Job ${id}`);
-  const save = h(
-    "a.button",
-    { href: withQuery("api/rackloop/jobs/usage.html", which), download: "", hidden: true },
-    "Save as HTML",
-  );
+  const explain = ({ message }) => dialog("Not saved", problem(message));
+  const onclick = () => download("jobs/usage.html", which).catch(explain);
+  const save = h("button", { onclick, hidden: true }, "Save as HTML");
   let report, asking;
 
   function nodeLink(host) {

@@ -1,4 +1,5 @@
-// The sign-in form. It trades a token for a cookie, and the address stays as it was asked for.
+// The sign-in form. It trades a token for a cookie and a secret that only reads, and the address
+// stays as it was asked for.
 {
   const form = document.querySelector("form");
 
@@ -9,6 +10,7 @@
       const answer = await fetch("sign-in", { method: "POST", headers });
       if (!answer.ok) return `Not signed in: ${(await answer.json()).error}.`;
       if (!(await fetch("./", { method: "HEAD" })).ok) return "This browser refuses the cookie.";
+      localStorage.setItem("reader", (await answer.json()).reader);
     } catch {
       return "The agent does not answer.";
     }
