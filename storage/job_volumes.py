@@ -92,8 +92,9 @@ class JobVolumes:
                     self._pack()
                     continue
                 some = keys.take(rows)
-                for number in self.shelf.full.having(job_hashes(some)):
-                    series[rows] = np.maximum(series[rows], self._find(some, self._volume(number)))
+                for number in (volumes := self.shelf.full.having(job_hashes(some))):
+                    volume = self._volume(number, keep=len(volumes) <= _LEAST_LOADED)
+                    series[rows] = np.maximum(series[rows], self._find(some, volume))
                 rows = rows[series[rows] == ABSENT]
                 if not self._has_room:
                     break
@@ -140,11 +141,16 @@ class JobVolumes:
             yield rest[rows], self._volume(number)
 
     def _find(self, keys: Keys, volume: KeyLog) -> Ids:
+        """Series that are written to are extracted, and those in the extract take a spelling."""
         found, extract = volume.register(keys, _no_room), self._extract
-        spelt = found[(found != ABSENT) & (keys.splits > 0)]
-        if len(spelt := spelt[extract.use(spelt, self._clock())]):
-            extract.add(spelt, volume, self._clock())
+        own = found[found != ABSENT]
+        if _SPARSE * len(own) > VOLUME or not self._fits(extract, len(own)):
+            own = own[extract.use(own, self._clock())]
+        extract.add(own, volume, self._clock())
         return found
+
+    def _fits(self, extract: Extract, more: int) -> bool:
+        return 2 * (extract.size + more) <= self._most_loaded * VOLUME
 
     def _extracted(self, series: Ids, check: Check) -> tuple[Extract, Mask]:
         """Takes in those that are few in their full volume, and says which of them it has."""
@@ -157,7 +163,7 @@ class JobVolumes:
             and len(rows) * (_SPARSE_IF_LOADED if number in self._loaded else _SPARSE) <= VOLUME
         ]
         for number, rows in sparse:
-            if 2 * (extract.size + len(rows)) > self._most_loaded * VOLUME:
+            if not self._fits(extract, len(rows)):
                 break
             volume = self._volume(number, keep=len(sparse) <= _LEAST_LOADED)
             extract.add(series[rows], volume, self._clock())

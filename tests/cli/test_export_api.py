@@ -20,6 +20,7 @@ from rackloop.core.errors import Damaged, RackloopError
 from rackloop.core.samples import Samples
 from rackloop.core.series import STALE_BITS, series_key
 from rackloop.server import export, export_api, inventory
+from rackloop.storage import key_table
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.store import Store
 
@@ -116,7 +117,7 @@ def test_the_newest_readings_are_found_with_small_reads(store, monkeypatch):
 
 @pytest.mark.parametrize("cells", [1, 7, 10**6])
 def test_metrics_are_counted_across_tables(store, monkeypatch, cells):
-    monkeypatch.setattr(inventory, "_TABLE_CELLS", cells)
+    monkeypatch.setattr(key_table, "_COUNTED_CELLS", cells)
     keys = [series_key("x", {"gpu": "0"}), series_key("a")]
     store.write(Batch(keys, Samples.of(np.arange(2), np.full(2, T0), np.ones(2))))
     found = [(each.name, each.series, each.labels) for each in inventory.metrics(store)]

@@ -217,6 +217,15 @@ def test_long_jobs_keep_their_series_in_memory_and_not_their_volumes(site):
     assert store.catalogue.size_in_memory == 4
 
 
+def test_writing_to_long_jobs_reads_each_volume_once(backend):
+    Catalogue(backend, 10).register(Keys.of(keys_of(*range(81))))
+    catalogue = Catalogue(reads := Reads(backend), 10 * VOLUME)
+    first, again = (catalogue.register(Keys.of(keys_of(*range(0, 80, 4)))) for _ in range(2))
+    assert first.tolist() == again.tolist()
+    assert sorted(reads.volumes) == list(range(20))
+    assert catalogue.size_in_memory == 4 * 20 + 4
+
+
 def test_an_extracted_series_takes_its_first_spelling(backend):
     catalogue, key = Catalogue(backend, 100), Keys.of(keys_of(0)[2:3])
     series = catalogue.register(Keys.of(keys_of(*range(9))))[2:3]
