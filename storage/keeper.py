@@ -168,20 +168,31 @@ class Keeper:
             self._change(publish)
         self._counters.add("rackloop_store_rollups_total")
 
-    def delete(self, request: int, between_slices: Callable[[], None]) -> None:
-        """Carry out a deletion in all parts, which must have all samples written before it."""
+    def delete(
+        self, request: int, between_slices: Callable[[], None], between_days: Callable[[], None]
+    ) -> None:
+        """Carry out a deletion in all parts, which must have all samples written before it.
+
+        `between_days` may tidy.
+        """
         manifest = self._change(lambda now: now)
         deletion = manifest.deletions[request]
         erasure, failures = Erasure.of(deletion), []
-        # The other rollups go with the parts that they summarise.
-        days = by_day(manifest.parts)
-        for part in (each for day in days for each in day.raw + day.remnants + day.spared):
-            try:
-                if erasure.touches(part, self._reader):
-                    own = erasure.for_buckets(part.width_ns)
-                    self._replace([part], part.level, own, between_slices)
-            except Damaged as error:
-                failures.append(str(error))
+        waiting = by_day(manifest.parts)
+        while waiting:
+            day, has_changed = waiting.pop(0), False
+            # The other rollups go with the parts that they summarise.
+            for part in day.raw + day.remnants + day.spared:
+                try:
+                    if erasure.touches(part, self._reader):
+                        own, has_changed = erasure.for_buckets(part.width_ns), True
+                        self._replace([part], part.level, own, between_slices)
+                except Damaged as error:
+                    failures.append(str(error))
+            if has_changed and waiting:
+                between_days()
+                last, parts = waiting[-1].number, self._change(lambda now: now).parts
+                waiting = by_day(part for part in parts if day.number < part.day <= last)
 
         def conclude(now: Manifest) -> Manifest:
             others = {each: own for each, own in now.deletions.items() if each != request}

@@ -233,6 +233,9 @@ class Store:
     def events(self, series: Ids, start_ns: int, end_ns: int) -> list[Event]:
         return self._look(start_ns, end_ns, lambda view: view.events(series))
 
+    def latest_events(self, series: Ids, start_ns: int = EARLIEST) -> list[Event]:
+        return self._look(start_ns, LATEST, lambda view: view.latest_events(series))
+
     def span(self) -> tuple[int, int] | None:
         """The times of the oldest and the newest sample, if there are any."""
         view = self._view(EARLIEST, LATEST)

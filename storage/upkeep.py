@@ -22,6 +22,7 @@ KEEPER = "keeper"  # its lease
 
 _SILENT_RENEWALS = 30  # after so many periods without a record, a journal is closed
 _FAILING_RENEWALS = 5  # a keeper whose seals have failed for so many periods lets another try
+_LONGEST_UNTIDY_S = 60.0
 
 
 class Upkeep:
@@ -85,9 +86,18 @@ class Upkeep:
             if keeper is None:
                 return
             self._replica.catch_up()
+            tidied_s = time.monotonic()
+
+            def tidy_now_and_then() -> None:
+                """Rewriting years takes days, in which seals go on making parts."""
+                nonlocal tidied_s
+                if time.monotonic() - tidied_s >= _LONGEST_UNTIDY_S:
+                    keeper.tidy(retention or self._retention(), self.tidier.leave_if_stopping)
+                    tidied_s = time.monotonic()
+
             for request in self._pending_deletions():
                 self._seal_everything(keeper)
-                keeper.delete(request, self.tidier.leave_if_stopping)
+                keeper.delete(request, self.tidier.leave_if_stopping, tidy_now_and_then)
             keeper.tidy(retention or self._retention(), self.tidier.leave_if_stopping)
             self._replica.catch_up()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rackloop.core.arrays import Ids, Ints, Mask
-from rackloop.core.clock import DAY
+from rackloop.core.clock import DAY, EARLIEST, LATEST
 from rackloop.core.errors import BadInput
 from rackloop.core.samples import Event, Runs
 from rackloop.storage import directory, events
@@ -24,6 +24,8 @@ from rackloop.storage.summaries import (
     fullest,
     summarise,
 )
+
+_NEVER = Event(0, EARLIEST, "")
 
 
 class View(NamedTuple):
@@ -159,3 +161,17 @@ class View(NamedTuple):
             for event in chunk
             if event.series in wanted and self.start_ns <= event.time_ns <= self.end_ns
         )
+
+    def latest_events(self, series: Ids) -> list[Event]:
+        """Of each series, the last change in its last day. It reads back no further than that."""
+        found = {event.series: event for event in self._replace(days=[]).events(series)}
+        since_ns = np.array([found.get(each, _NEVER).time_ns for each in series.tolist()], np.int64)
+        for day in reversed(self.days):
+            is_wanted = since_ns <= day.end_ns
+            series, since_ns = series[is_wanted], since_ns[is_wanted]
+            if not len(series):
+                break
+            own = self.within(day.start_ns, day.end_ns).events(series)
+            found |= {event.series: event for event in own}
+            since_ns[np.isin(series, [event.series for event in own])] = LATEST
+        return list(found.values())

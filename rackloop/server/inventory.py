@@ -14,7 +14,8 @@ from rackloop.core.series import key_labels
 from rackloop.server.export import halve, without_markers
 from rackloop.storage.store import Store
 
-_RECENT_NS = 5 * MINUTE
+# The search widens, since a read of years lists all their blocks before it finds them too many.
+_STEPS_NS = [5 * MINUTE << 2 * number for number in range(10)]
 _READ_SAMPLES = 500_000
 
 
@@ -30,7 +31,8 @@ def latest_readings(store: Store, series: Ids, limit: int, now_ns: int) -> Listi
     keys = store.catalogue.keys(listed)
     sensors = [Sensor(key_labels(key)) for key in keys]
     pending = np.ones(len(listed), np.bool_)
-    newest_first = [(now_ns - _RECENT_NS, LATEST), (EARLIEST, now_ns - _RECENT_NS - 1)]
+    oldest_ns, newest_ns = store.span() or (now_ns, now_ns)
+    newest_first = _ranges([min(now_ns, newest_ns) - step for step in _STEPS_NS])[::-1]
     for rows, runs in _search(store, listed, pending, newest_first, backwards=True):
         filled = np.diff(runs.offsets) > 0
         last = runs.offsets[1:][filled] - 1
@@ -40,15 +42,22 @@ def latest_readings(store: Store, series: Ids, limit: int, now_ns: int) -> Listi
         pending[rows[filled]] = False
 
     span = None
-    for _, runs in _search(store, listed, ~pending, [(EARLIEST, LATEST)], backwards=False):
+    oldest_first = _ranges([oldest_ns + step for step in _STEPS_NS])
+    for _, runs in _search(store, listed, ~pending, oldest_first, backwards=False):
         if len(runs.times):
             span = int(runs.times.min()), max(s.time_ns for s in sensors if s.time_ns is not None)
             break
 
     by_series = dict(zip(listed.tolist(), sensors, strict=True))
-    for event in sorted(store.events(listed[pending], EARLIEST, LATEST)):
+    for event in store.latest_events(listed[pending]):
         by_series[event.series].time_ns, by_series[event.series].text = event.time_ns, event.text
     return Listing(len(series), sensors, span)
+
+
+def _ranges(cuts_ns: list[int]) -> list[tuple[int, int]]:
+    """All of time, in order."""
+    starts = sorted({EARLIEST, *(cut for cut in cuts_ns if cut > EARLIEST)})
+    return list(zip(starts, [*(start - 1 for start in starts[1:]), LATEST], strict=True))
 
 
 def _search(

@@ -12,7 +12,7 @@ from importlib.resources import files
 import msgspec
 
 from rackloop.collectors.wire.remote_write_metadata import METRIC_METADATA
-from rackloop.core.clock import EARLIEST, HOUR, LATEST
+from rackloop.core.clock import EARLIEST, HOUR
 from rackloop.core.labels import Matcher
 from rackloop.core.series import NAME
 from rackloop.storage.promql.virtual import VirtualConfig
@@ -53,14 +53,14 @@ class Metadata:
         return described
 
     def _senders_descriptions(self, now_ns: int) -> dict[str, Description]:
-        """They are stored only when they change, so the first call reads all of time."""
+        """They are stored only when they change, so the first call may have to look far back."""
         with self._lock:
             catalogue = self._store.catalogue
             series = catalogue.select([Matcher(NAME, "=", METRIC_METADATA)])
             if len(series):
                 rows = catalogue.labels(series).rows()
                 names = dict(zip(series.tolist(), (r.get("metric", "") for r in rows), strict=True))
-                events = self._store.events(series, self._read_from_ns, LATEST)
+                events = self._store.latest_events(series, self._read_from_ns)
                 for event in sorted(events, key=lambda event: event.time_ns):
                     with contextlib.suppress(ValueError):  # any writer can use the name
                         description = msgspec.json.decode(event.text, type=Description)

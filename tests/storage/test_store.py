@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import numpy as np
@@ -10,9 +11,11 @@ from rackloop.core.errors import BadInput
 from rackloop.core.keys import Keys
 from rackloop.core.samples import Event, Samples
 from rackloop.core.series import series_key
-from rackloop.storage import directory
+from rackloop.storage import directory, upkeep
 from rackloop.storage.batch_cache import BatchCache
 from rackloop.storage.compaction import FAN_IN
+from rackloop.storage.keeper import Keeper
+from rackloop.storage.part_reader import PartReader
 from tests.agent_process import wait_until
 from tests.storage.naive import NOW, NaiveStore, batch_of, contents, random_batch
 
@@ -251,6 +254,49 @@ def test_deletion_removes_exactly_its_series_and_range(site, seed):
     store.commit(Samples.empty(), [Event(0, NOW + 1, "text")])
     store.catch_up()
     assert store.events(series, EARLIEST, LATEST) == [Event(0, NOW + 1, "text")]
+
+
+def test_a_long_deletion_lets_compaction_go_on(site, monkeypatch):
+    monkeypatch.setattr(upkeep, "_LONGEST_UNTIDY_S", 0)
+    store, left = site.open(), []
+    store._upkeep.tidier.stop()
+    monkeypatch.setattr(store._upkeep.tidier, "leave_if_stopping", lambda: None)
+    series = store.catalogue.register(Keys.of([b"doomed", b"spared"]))
+    for days, second in itertools.product((5, 4, 3), range(3)):
+        store.commit(Samples.of(series, np.full(2, NOW - days * DAY + second), np.ones(2)))
+        store.seal()
+    site.now_ns += HOUR
+    tidy = Keeper.tidy
+
+    def noting(keeper, *arguments):
+        tidy(keeper, *arguments)
+        store.catch_up()
+        left.append((parts(store), len(store.read(series[:1], EARLIEST, LATEST).times)))
+
+    monkeypatch.setattr(Keeper, "tidy", noting)
+    request = store.start_deletion(series[:1], EARLIEST, LATEST)
+    store.tidy()
+    assert store.deletion_is_done(request)
+    assert left == [(3, 6), (3, 3), (3, 0)]
+    assert len(store.read(series, EARLIEST, LATEST).times) == 9
+
+
+def test_the_latest_texts_are_found_without_reading_earlier_days(site, monkeypatch):
+    store, read = site.open(), []
+    series = store.catalogue.register(Keys.of([b"daily", b"ended", b"late", b"fresh", b"none"]))
+    for days in range(9, 0, -1):
+        writers = [0, 2, 3, *[1] * (days >= 5)]
+        store.commit(
+            Samples.empty(), [Event(each, NOW - days * DAY, f"{days}") for each in writers]
+        )
+    store.seal()
+    store.commit(Samples.empty(), [Event(2, NOW - 7 * DAY + 1, "late"), Event(3, NOW, "fresh")])
+    store.catch_up()
+    events = PartReader.events
+    monkeypatch.setattr(PartReader, "events", lambda *it: read.append(it[1].day) or events(*it))
+    found = {event.series: event.text for event in store.latest_events(series)}
+    assert found == {0: "1", 1: "5", 2: "1", 3: "fresh"}
+    assert read == [NOW // DAY - 1, NOW // DAY - 5]
 
 
 def delete(store, series, start_ns, end_ns):
