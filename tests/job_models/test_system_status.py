@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ from rackloop.analytics.job_models.predictor import JobPredictor
 from rackloop.analytics.job_models.readings import SIGNALS, Readings
 from rackloop.analytics.job_models.status import Status, Surroundings, in_order
 from rackloop.analytics.job_models.timeline import Timeline, seconds_left, tasks_of
+from rackloop.cli import jobs_figures
 from rackloop.cli.hint_predict import limit_s
 from rackloop.client.connection import AgentError, Connection
 from rackloop.client.hints import get_hints, post_hints, system_status
@@ -206,6 +208,18 @@ def test_power_is_imported_from_a_table_without_times(site, tmp_path):
     assert (done.returncode, "job 3: no ended run" in done.stderr) == (1, True)
     found = {job.id: job.scheduler_energy_joules for job in find_jobs(site[1], cluster="beta")}
     assert found == {"1": 25_000, "2": 500}
+
+
+def test_of_a_large_table_only_the_named_runs_are_fetched(site, monkeypatch):
+    run = replace(JOB, cluster="delta", start_ns=10**18, end_ns=10**18 + MINUTE)
+    assert not put_jobs(site[1], [replace(run, id=id) for id in ("77", "78_1")])
+    monkeypatch.setattr(jobs_figures, "_MOST_FETCHED", 1)
+    monkeypatch.delattr(jobs_figures.StoredRuns, "_by_id")
+    rows = [Job(id=id, scheduler_energy_joules=5.0) for id in ("77", "78")]
+    listing = SimpleNamespace(jobs=rows, faults=[])
+    (update,) = jobs_figures.StoredRuns(site[1]).with_figures(listing, "delta")
+    assert (update.id, update.start_ns, update.scheduler_energy_joules) == ("77", 10**18, 5)
+    assert listing.faults == ["job 78: no ended run of it is stored"]
 
 
 def random_grid(rng, steps):
