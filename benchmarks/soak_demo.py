@@ -219,5 +219,6 @@ def run(folder, minutes):
         print(f"The demo runs for {minutes:g} minutes.", flush=True)
         soak.run()
         edges = [minutes * share for share in (0.4, 0.6, 0.8, 1)]
-        rising = soak.gauges.report(edges, "minutes", growing={"series"})
+        # Each reload starts the notifier anew, and only some of its lives need to write a mail.
+        rising = soak.gauges.report(edges, "minutes", unjudged={"series", "notifier: memory, MB"})
         return rising + soak.reconcile(soak.began_ns + int(edges[0] * MINUTE))

@@ -54,7 +54,7 @@ class Gauges:
             table[name] = [values[spans == span].max(initial=0) for span in range(len(edges) - 1)]
         return table
 
-    def report(self, edges, unit, growing=()):
+    def report(self, edges, unit, unjudged=()):
         """Prints the peaks, and returns the names of those that rose from first to last."""
         spans = [f"{unit} {start:g} to {end:g}" for start, end in itertools.pairwise(edges)]
         print(f"| highest | {' | '.join(spans)} |\n|---|{'--:|' * len(spans)}")
@@ -62,6 +62,6 @@ class Gauges:
         for name, peaks in self.peaks(edges).items():
             places = 1 if name.endswith("MB") else 0
             print(f"| {name} | {' | '.join(f'{peak:,.{places}f}' for peak in peaks)} |")
-            if peaks[-1] > 1.1 * peaks[0] + 4 and name not in growing:
+            if peaks[-1] > 1.1 * peaks[0] + 4 and name not in unjudged:
                 rising.append(name)
         return rising
