@@ -10,6 +10,7 @@ from rackloop.core.hostlists import MOST_HOSTS, counts_by_host, expand
 MOST_SLOTS = 10_000_000
 
 _SHAPE = re.compile(r"\s*[x*\u00d7]\s*".join(["([0-9]{1,18})"] * 3), re.IGNORECASE)
+_HARDWARE = re.compile(r"^(\S+)" + r" +([1-9][0-9]{0,8})" * 3 + " *$", re.MULTILINE)
 
 
 class Node(NamedTuple):
@@ -45,7 +46,7 @@ def allocated_nodes(environ: Mapping[str, str]) -> list[Node]:
     nodes = []
     for host, slots, own in zip(hosts, tasks, cpus, strict=True):
         if host not in hardware:
-            raise BadInput(f"sinfo does not list the job's node {host}")
+            raise BadInput(f"sinfo does not list the CPUs, sockets and cores of the node {host}")
         whole, sockets, cores = hardware[host]
         domains = sockets if own >= whole and not slots % sockets else 1
         own_cores = sockets * cores * own // whole
@@ -69,5 +70,5 @@ def _hardware(hostlist: str) -> dict[str, tuple[int, ...]]:
     from rackloop.collectors.slurm.config import SlurmConfig
 
     options = ("--all", "--Node", "--noheader", f"--nodes={hostlist}", "--format=%N %c %X %Y")
-    rows = map(str.split, Commands(SlurmConfig()).run("sinfo", *options).decode().splitlines())
-    return {name: tuple(map(int, numbers)) for name, *numbers in rows}
+    shown = Commands(SlurmConfig()).run("sinfo", *options).decode(errors="replace")
+    return {name: tuple(map(int, numbers)) for name, *numbers in _HARDWARE.findall(shown)}

@@ -1,9 +1,11 @@
 """A layout as the files that srun and mpirun read."""
 
 import shlex
+from array import array
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby, starmap
 
+from rackloop.controllers.mapping.allocation import Node
 from rackloop.controllers.mapping.layout import Layout
 from rackloop.core.errors import BadInput
 
@@ -20,17 +22,14 @@ def multi_prog(layout: Layout, programs: Sequence[str]) -> list[str]:
         )
     commands = list(map(_quoted, programs))
     ranges: list[list[str]] = [[] for _ in programs]
-    first = 0
+    first = size = 0
     for job, alike in groupby(job for job in layout.jobs if job is not None):
         last = first + len(list(alike)) - 1
         ranges[job].append(f"{first}-{last}" if last > first else str(first))
+        _check_size(size := size + len(ranges[job][-1]))
         first = last + 1
     lines = [line for pair in zip(ranges, commands, strict=True) for line in _lines(*pair)]
-    if (size := len("\n".join(lines).encode(errors="surrogateescape"))) >= _SRUN_FILE_BYTES:
-        raise BadInput(
-            f"this file would have {size:,} bytes, and srun reads {_SRUN_FILE_BYTES:,} at the "
-            "most; launch with --rankfile instead"
-        )
+    _check_size(len("\n".join(lines).encode(errors="surrogateescape")))
     return lines
 
 
@@ -43,10 +42,24 @@ def hostfile(layout: Layout) -> Iterator[str]:
 
 def rankfile(layout: Layout) -> Iterator[str]:
     """Ranks go job by job, as mpirun gives them to `-n 4 first : -n 28 second`."""
-    for rank, (_, node, slot) in enumerate(sorted(layout.taken(), key=lambda taken: taken[0])):
+    # In arrays, since sorting a tuple for each of millions of slots would take a gigabyte.
+    by_job = [(list[Node](), array("i")) for _ in layout.terms]
+    for job, node, slot in layout.taken():
+        nodes, slots = by_job[job]
+        nodes.append(node)
+        slots.append(slot)
+    for rank, (node, slot) in enumerate(chain.from_iterable(starmap(zip, by_job))):
         first = slot * node.cores
         cores = f"{first}-{first + node.cores - 1}" if node.cores > 1 else first
         yield f"rank {rank}={node.name} slot={cores}"
+
+
+def _check_size(size: int) -> None:
+    if size >= _SRUN_FILE_BYTES:
+        raise BadInput(
+            f"this file would be too long, since srun reads {_SRUN_FILE_BYTES:,} bytes at the "
+            "most; launch with --rankfile instead"
+        )
 
 
 def _quoted(program: str) -> str:

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby, islice, pairwise, starmap
+from itertools import accumulate, chain, groupby, islice, pairwise, repeat, starmap
 
 from rackloop.controllers.mapping.allocation import Node
 from rackloop.controllers.mapping.grammar import ALL, EACH, KINDS, LEVELS, Term
@@ -19,7 +19,7 @@ class Layout:
         # Where each node and each domain begins among the slots, and where the last ends.
         self._bounds = {
             "node": _bounds(node.domains * node.slots for node in nodes),
-            "numa": _bounds(node.slots for node in nodes for _ in range(node.domains)),
+            "numa": _bounds(chain.from_iterable(repeat(it.slots, it.domains) for it in nodes)),
         }
         # For each slot, node by node and domain by domain, its job.
         self.jobs: list[int | None] = [None] * self._bounds["node"][-1]
@@ -34,15 +34,15 @@ class Layout:
                     (self._give_all if kind == EACH else self._give_fixed)(term)
         self._share_the_rest([term for term in in_turn if term.kind == ALL])
 
-    def nested(self) -> list[list[list[int | None]]]:
-        """By node, domain and slot."""
-        domains = (self.jobs[unit.start : unit.stop] for unit in self._units("numa"))
-        return [list(islice(domains, node.domains)) for node in self.nodes]
+    def by_node(self) -> Iterator[tuple[Node, list[int | None]]]:
+        """Each node, and the jobs of its slots."""
+        for node, (start, stop) in zip(self.nodes, pairwise(self._bounds["node"]), strict=True):
+            yield node, self.jobs[start:stop]
 
     def taken(self) -> Iterator[tuple[int, Node, int]]:
         """For each slot that has a job: the job, the node, and the slot's number on it."""
-        for node, unit in zip(self.nodes, self._units("node"), strict=True):
-            for number, job in enumerate(self.jobs[unit.start : unit.stop]):
+        for node, jobs in self.by_node():
+            for number, job in enumerate(jobs):
                 if job is not None:
                     yield job, node, number
 

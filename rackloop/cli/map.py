@@ -3,14 +3,12 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
-
-import msgspec
 
 from rackloop.cli.terminal import print_lines, print_table, table_lines
 from rackloop.controllers.mapping import launch_files
-from rackloop.controllers.mapping.allocation import allocated_nodes, nodes_of_shape
+from rackloop.controllers.mapping.allocation import Node, allocated_nodes, nodes_of_shape
 from rackloop.controllers.mapping.grammar import parse_request
 from rackloop.controllers.mapping.layout import Layout
 from rackloop.core.errors import BadInput
@@ -72,7 +70,7 @@ def map(
         terms, allocated_nodes(os.environ) if shape is None else nodes_of_shape(shape, hosts)
     )
     if json:
-        print(msgspec.json.encode(layout.nested()).decode())
+        _print_json(layout)
     elif multi_prog:
         lines = launch_files.multi_prog(layout, programs)
         sys.stdout.buffer.write(os.fsencode("\n".join(lines) + "\n"))
@@ -85,6 +83,20 @@ def map(
         _print_legend(layout)
 
 
+def _print_json(layout: Layout) -> None:
+    cells = {term.job: str(term.job) for term in layout.terms} | {None: "null"}
+    nodes = (_spelt(node, jobs, cells, ",") for node, jobs in layout.by_node())
+    print("[[", "],[".join(nodes), "]]", sep="")
+
+
+def _spelt(node: Node, jobs: list[int | None], cells: Mapping[int | None, str], gap: str) -> str:
+    """Each domain in brackets. A list for each of millions would take gigabytes."""
+    pieces = [gap] * (2 * len(jobs) - 1)
+    pieces[::2] = [cells[job] for job in jobs]
+    pieces[2 * node.slots - 1 :: 2 * node.slots] = [f"]{gap}["] * (node.domains - 1)
+    return f"[{''.join(pieces)}]"
+
+
 def _drawing(layout: Layout) -> Iterator[str]:
     """A row for each run of nodes that look alike."""
     width = len(str(len(layout.terms) - 1))
@@ -93,18 +105,17 @@ def _drawing(layout: Layout) -> Iterator[str]:
         for job in range(len(layout.terms)):
             cells[job] = f"\x1b[30;48;5;{_BACKGROUNDS[job % len(_BACKGROUNDS)]}m{cells[job]}\x1b[0m"
     names, pictures = [], []
-    rows = zip(layout.nodes, layout.nested(), strict=True)
-    for domains, alike in groupby(rows, lambda row: row[1]):
-        first, *others = (node.name for node, _ in alike)
-        names.append(f"{first} to {others[-1]}" if others else first)
-        pictures.append(" ".join(f"[{' '.join(cells[job] for job in own)}]" for own in domains))
+    for (_, jobs), alike in groupby(layout.by_node(), lambda row: (row[0].slots, row[1])):
+        first, *others = (node for node, _ in alike)
+        names.append(f"{first.name} to {others[-1].name}" if others else first.name)
+        pictures.append(_spelt(first, jobs, cells, " "))
     padded = table_lines(None, [names, ["|"] * len(names)])
     return (f"{name} {picture}" for name, picture in zip(padded, pictures, strict=True))
 
 
 def _print_legend(layout: Layout) -> None:
     slots = Counter(layout.jobs)
-    nodes = Counter(job for node in layout.nested() for job in set().union(*node))
+    nodes = Counter(job for _, jobs in layout.by_node() for job in set(jobs))
     names = {term.job: (str(term.job), term.text) for term in layout.terms} | {None: (".", "free")}
     rows = [(*names[job], f"{slots[job]:,}", f"{nodes[job]:,}") for job in names if slots[job]]
     print_table(["job", "term", "slots", "nodes"], rows, right=(0, 2, 3))

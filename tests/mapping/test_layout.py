@@ -15,6 +15,13 @@ from rackloop.core.errors import BadInput
 from tests.cli.in_process import runner
 
 
+def nested(made):
+    return [
+        [jobs[first : first + node.slots] for first in range(0, len(jobs), node.slots)]
+        for node, jobs in made.by_node()
+    ]
+
+
 def layout(request, shape, hosts=None):
     return Layout(parse_request(request), nodes_of_shape(shape, hosts))
 
@@ -22,7 +29,7 @@ def layout(request, shape, hosts=None):
 def picture(request, shape):
     return " | ".join(
         " ".join("".join("." if job is None else str(job) for job in domain) for domain in node)
-        for node in layout(request, shape).nested()
+        for node in nested(layout(request, shape))
     )
 
 
@@ -51,7 +58,7 @@ def test_the_papers_examples(request_, shape, expected):
 
 
 def test_the_papers_request_scales_to_16_nodes():
-    nodes = layout("Enode, A, A, A, A", "16x2x4").nested()
+    nodes = nested(layout("Enode, A, A, A, A", "16x2x4"))
     assert nodes == [[[0, job, job, job], [job] * 4] for job in (1, 2, 3, 4) for _ in range(4)]
 
 
@@ -115,9 +122,9 @@ def test_no_slot_is_given_twice():
         except BadInput:
             continue
         met += 1
-        domains = [domain for node in made.nested() for domain in node]
+        domains = [domain for node in nested(made) for domain in node]
         units = {
-            "node": [[job for domain in node for job in domain] for node in made.nested()],
+            "node": [[job for domain in node for job in domain] for node in nested(made)],
             "numa": domains,
             "slot": [[job] for domain in domains for job in domain],
         }
@@ -181,6 +188,6 @@ def test_mistakes_are_named(run, arguments, message):
 def test_the_most_terms_do_not_each_walk_the_slots(monkeypatch):
     walks, free = [], Layout._free
     monkeypatch.setattr(Layout, "_free", lambda self, unit: walks.append(unit) or free(self, unit))
-    nodes = layout(",".join(["Enode"] * 500 + ["1numa"] * 500), "501x1x501").nested()
+    nodes = nested(layout(",".join(["Enode"] * 500 + ["1numa"] * 500), "501x1x501"))
     assert nodes[499:] == [[[*range(500), 999]], [[*range(500), None]]]
     assert len(walks) <= 1000
