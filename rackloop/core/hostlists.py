@@ -28,7 +28,7 @@ class Term(NamedTuple):
     def names(self) -> Iterator[str]:
         choices = [[self.texts[0]]]
         for ranges, text in zip(self.brackets, self.texts[1:], strict=True):
-            choices.append([f"{n:0{width}}{text}" for numbers, width in ranges for n in numbers])
+            choices.append([str(n).zfill(width) + text for each, width in ranges for n in each])
         return map("".join, itertools.product(*choices))
 
 

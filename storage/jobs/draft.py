@@ -13,21 +13,17 @@ from rackloop.storage.jobs.namesakes import Namesakes, Run
 
 Key = tuple[str, str]  # cluster and id
 
-_FEW_RUNS = 16  # of one id, which need no index
-
 
 class Draft:
     def __init__(self, runs: Iterable[Run], waiting: Iterable[Job], queue: Queue | None) -> None:
         self.runs = list(runs)  # new ones are added in the order of their arrival
         self.waiting = {(job.cluster, job.id): job for job in waiting}
         self._queue = queue
-        self._by_id: dict[Key, list[Run]] = defaultdict(list)
-        self._by_raw_id: dict[Key, list[Run]] = defaultdict(list)
-        self._namesakes: dict[Key, Namesakes] = {}
+        self._by_id: dict[Key, Namesakes] = defaultdict(Namesakes)
+        self._by_raw_id: dict[Key, Namesakes] = defaultdict(Namesakes)
         self._listed: set[Key | Run] = set()  # waiting jobs by their key
         for run in self.runs:
-            self._by_id[run.job.cluster, run.job.id].append(run)
-            self._note_raw_id(run)
+            self._note(run)
 
     def holds(self, job: Job) -> bool:
         """Whether it is stored just so, as most of a poll is. It then counts as listed."""
@@ -35,7 +31,7 @@ class Draft:
         if self.waiting.get(key) == job:
             self._listed.add(key)
             return True
-        same = [run for run in self._near(key, job) if run.job == job]
+        same = [run for run in _near(self._by_id, key, job) if run.job == job]
         self._listed.update(same)
         return bool(same)
 
@@ -45,45 +41,33 @@ class Draft:
             self.waiting[key] = merging.merged_waiting(self.waiting.get(key), job)
             self._listed.add(key)
             return
-        if run := _same(self._near(key, job), job) or self._by_other_name(job):
+        if run := _same(_near(self._by_id, key, job), job) or self._by_other_name(job):
             run.job = merging.merged(run.job, replace(job, id=run.job.id), self._listed_ns(key))
         else:
             run = Run(merging.completed(job))
             self.runs.append(run)
-            self._by_id[key].append(run)
-        self._note_raw_id(run)
+        self._note(run)
         self._listed.add(run)
-        if namesakes := self._namesakes.get((job.cluster, run.job.id)):
-            namesakes.note(run)
-
-    def _near(self, key: Key, job: Job) -> Iterable[Run]:
-        if len(runs := self._by_id.get(key, ())) <= _FEW_RUNS:
-            return runs
-        if key not in self._namesakes:
-            self._namesakes[key] = Namesakes(runs)
-        return self._namesakes[key].near(job)
 
     def _by_other_name(self, job: Job) -> Run | None:
         """A hook on a node knows an array's task only by its raw id."""
-        if job.raw_id in (None, job.id):
-            return _same(self._by_raw_id.get((job.cluster, job.id), ()), job)
-        strays = self._by_id.get((job.cluster, job.raw_id or ""), [])
-        if run := _same(strays, job):
-            strays.remove(run)
-            self._namesakes.pop((job.cluster, run.job.id), None)
+        if job.raw_id is None or job.raw_id == job.id:
+            return _same(_near(self._by_raw_id, (job.cluster, job.id), job), job)
+        if run := _same(_near(self._by_id, raw_key := (job.cluster, job.raw_id), job), job):
+            self._by_id[raw_key].remove(run)
             run.job = replace(run.job, id=job.id)
-            self._by_id[job.cluster, job.id].append(run)
         return run
 
-    def _note_raw_id(self, run: Run) -> None:
+    def _note(self, run: Run) -> None:
         job = run.job
+        self._by_id[job.cluster, job.id].note(run)
         if job.raw_id and job.raw_id != job.id:
-            self._by_raw_id[job.cluster, job.raw_id].append(run)
+            self._by_raw_id[job.cluster, job.raw_id].note(run)
 
     def settle(self, spared: set[str]) -> None:
         """Draw the conclusions. The queue says nothing about the `spared` ids."""
-        for key, runs in self._by_id.items():
-            if len(runs) > 1 or key in self.waiting:
+        for key, namesakes in self._by_id.items():
+            if len(runs := namesakes.places) > 1 or key in self.waiting:
                 self._settle(key, sorted(runs, key=lambda run: moment(run.job)))
         if self._queue and "" not in spared:
             self._sweep(self._queue, spared)
@@ -119,6 +103,10 @@ class Draft:
 
     def _listed_ns(self, key: Key) -> int | None:
         return self._queue.time_ns if self._queue and self._queue.cluster == key[0] else None
+
+
+def _near(by_key: dict[Key, Namesakes], key: Key, job: Job) -> Iterable[Run]:
+    return by_key[key].near(job) if key in by_key else ()
 
 
 def _same(runs: Iterable[Run], job: Job) -> Run | None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
 import msgspec
 import numpy as np
@@ -22,17 +23,25 @@ _NO_RANGES = np.empty((0, 2), np.int64)
 
 def _key(host: str) -> int:
     """Consecutive for n08, n09 and n10: a hash of the name's shape, then its last number."""
-    found = _LAST_NUMBER.search(host)
-    shape = f"{host[: found.start()]}[{len(found[1])}]{found[2]}" if found else host
-    digest = int.from_bytes(hashlib.blake2b(shape.encode(), digest_size=8).digest(), "little")
-    return digest >> (_NUMBER_BITS + 1) << _NUMBER_BITS | (int(found[1]) if found else 0)
+    shape, number = _parted(host)
+    return int.from_bytes(_digest(shape), "little") >> (_NUMBER_BITS + 1) << _NUMBER_BITS | number
+
+
+def _parted(host: str) -> tuple[str, int]:
+    if not (found := _LAST_NUMBER.search(host)):
+        return host, 0
+    return f"{host[: found.start()]}[{len(found[1])}]{found[2]}", int(found[1])
+
+
+def _digest(shape: str) -> bytes:
+    return hashlib.blake2b(shape.encode(), digest_size=8).digest()
 
 
 def host_keys(hostlist: str) -> Ints:
     """Sorted."""
-    firsts, lengths = _merged(hostlist, MOST_HOSTS).T
-    keys: Ints = np.arange(lengths.sum()) + (firsts - offsets_of(lengths)[:-1]).repeat(lengths)
-    return keys
+    spans = chain.from_iterable(map(_spans, terms_of(hostlist, MOST_HOSTS)))
+    firsts, lengths = np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2).T
+    return np.sort(np.arange(lengths.sum()) + (firsts - offsets_of(lengths)[:-1]).repeat(lengths))
 
 
 def host_ranges(hostlist: str) -> Ints:
@@ -41,16 +50,16 @@ def host_ranges(hostlist: str) -> Ints:
 
 
 _recent: SizedCache[str, Ints] = SizedCache(
-    lambda hostlist: _merged(hostlist, JOB_HOSTS),
+    lambda hostlist: _merged(hostlist),
     lambda hostlist, ranges: len(hostlist) + ranges.nbytes + _ENTRY_BYTES,
     _RECENT_BYTES,
 )
 
 
-def _merged(hostlist: str, most: int) -> Ints:
+def _merged(hostlist: str) -> Ints:
     ranges: list[int] = []
     end = -1
-    for first, length in sorted(span for term in terms_of(hostlist, most) for span in _spans(term)):
+    for first, length in sorted(chain.from_iterable(map(_spans, terms_of(hostlist, JOB_HOSTS)))):
         if first > end:
             ranges += first, 0
         end = max(end, first + length)
@@ -62,7 +71,7 @@ def _spans(term: Term) -> Iterator[tuple[int, int]]:
     """First keys and lengths. If the last bracket holds the last number, its range stays one."""
     ending = term.texts[-1]
     if not term.brackets or _LAST_NUMBER.search(ending):
-        yield from ((_key(name), 1) for name in term.names())
+        yield from zip(_scattered_keys(term), repeat(1))
         return
     for opening in Term(term.texts[:-1], term.brackets[:-1]).names():
         for numbers, width in term.brackets[-1]:
@@ -73,6 +82,19 @@ def _spans(term: Term) -> Iterator[tuple[int, int]]:
                 stop = min(numbers.stop, 10 ** len(digits), (first // 10**6 + 1) * 10**6)
                 yield _key(opening + digits + ending), stop - first
                 first = stop
+
+
+def _scattered_keys(term: Term) -> Iterable[int]:
+    """In `n[1-9]-ib0`, all names have the same last number, and each a shape of its own."""
+    ending = term.texts[-1]
+    found = _LAST_NUMBER.search(ending)
+    if not (term.brackets and found and found.start()):
+        return map(_key, term.names())
+    shape, number = _parted(ending)
+    shapes = Term([*term.texts[:-1], shape], term.brackets).names()
+    hashes = np.fromiter(map(_digest, shapes), "S8").view("<u8")
+    keys: list[int] = np.sort(hashes >> (_NUMBER_BITS + 1) << _NUMBER_BITS | number).tolist()
+    return keys
 
 
 class HostIndex(msgspec.Struct, frozen=True, array_like=True, gc=False):

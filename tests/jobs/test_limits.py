@@ -9,7 +9,7 @@ from rackloop.core.clock import DAY, MINUTE, SECOND
 from rackloop.core.errors import BadInput
 from rackloop.core.hostlists import expand
 from rackloop.core.jobs import Job
-from rackloop.storage.jobs import draft, hosts, merging
+from rackloop.storage.jobs import draft, hosts, merging, namesakes
 
 T = 1_700_000_000 * SECOND
 TITLES = ["JobID", "JobName", "User", "Comment", "Start", "State"]
@@ -43,10 +43,14 @@ def test_a_range_of_hosts_is_not_spelt_out(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "hostlist", ["n[8-101],n9,m", "n12[09998-10003]x", "r[1-2]n[7-11,3]-ib0", "[999998-1000001]"]
+    "hostlist",
+    [
+        *("n[8-101],n9,m", "n12[09998-10003]x", "r[1-2]n[7-11,3]-ib0", "[999998-1000001]"),
+        *("n[1-300]x07y", "n[8-12]0", "n[8-12]1234567", "n[8-12]123456"),
+    ],
 )
 def test_ranges_give_the_keys_of_their_hosts(hostlist):
-    assert hosts.host_keys(hostlist).tolist() == sorted(set(map(hosts._key, expand(hostlist))))
+    assert hosts.host_keys(hostlist).tolist() == sorted(map(hosts._key, expand(hostlist)))
 
 
 def test_a_message_quotes_only_the_start_of_a_hostlist():
@@ -71,7 +75,24 @@ def test_a_run_is_not_compared_with_every_other_of_its_id(monkeypatch):
     assert len(compared) < 2000
 
 
+SHAPES = {
+    "ends": lambda n, at: Job(id="a", end_ns=at),
+    "one end": lambda n, at: Job(id="a", submit_ns=at - 9999 * DAY, end_ns=T),
+    "starts, then ends": lambda n, at: Job(id="a", **{"end_ns" if n > 500 else "start_ns": at}),
+    "within one": lambda n, at: Job(id="a", restarts=n, start_ns=at, end_ns=T + 9999 * DAY),
+    "raw ids": lambda n, at: Job(id="2" if n % 2 else "1_1", raw_id="2", start_ns=at, end_ns=at),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_report_is_compared_with_a_few_runs_whatever_times_it_has(monkeypatch, shape):
+    compared = counted(monkeypatch, merging, "same_run")
+    assert len(merged([SHAPES[shape](n, T + n * DAY) for n in range(1000)])) >= 500
+    assert len(compared) < 1000 * 50
+
+
 def test_the_index_of_an_ids_runs_changes_no_merge(monkeypatch):
+    monkeypatch.setattr(namesakes, "_NEAREST", 150)
     rng = random.Random(1)
 
     def report():
@@ -79,12 +100,13 @@ def test_the_index_of_an_ids_runs_changes_no_merge(monkeypatch):
         end_ns = start_ns + rng.choice([0, 1, 30, 200]) * MINUTE
         times = rng.choice([(start_ns, end_ns), (start_ns, None), (None, end_ns)])
         id, raw_id = rng.choice([("1_1", "2"), ("1_1", None), ("2", None)])
-        restarts = rng.choice([None, 0, 1])
-        return Job(id=id, raw_id=raw_id, start_ns=times[0], end_ns=times[1], restarts=restarts)
+        more = {"restarts": rng.choice([None, 0, 1]), "start_ns": times[0], "end_ns": times[1]}
+        submit_ns = rng.choice([None, None, start_ns - start_ns % (500 * MINUTE)])
+        return Job(id=id, raw_id=raw_id, submit_ns=submit_ns, **more)
 
     for _ in range(10):
         jobs = [report() for _ in range(150)]
-        monkeypatch.setattr(draft, "_FEW_RUNS", 0)
+        monkeypatch.setattr(namesakes, "_FEW_RUNS", 0)
         indexed = merged(jobs)
-        monkeypatch.setattr(draft, "_FEW_RUNS", len(jobs))
+        monkeypatch.setattr(namesakes, "_FEW_RUNS", len(jobs))
         assert indexed == merged(jobs)
