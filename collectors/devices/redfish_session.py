@@ -85,7 +85,7 @@ class RedfishSession:
             name = error_id(reply)
             status = 404 if name in ("ResourceMissingAtURI", "ResourceNotFound") else 0
             raise BadReply(f"{shown(reply.url)} answered with the error {name}", status=status)
-        return resource, reply.headers.get("ETag") or text(resource, "@odata.etag")
+        return resource, _sendable(reply.headers.get("ETag") or text(resource, "@odata.etag"))
 
     async def members(self, uri: str) -> list[Resource]:
         """Those of every page. Each is whole if the service expands them, or else only a link."""
@@ -180,7 +180,7 @@ class RedfishSession:
                 reply = await self._web.request("POST", url, _JSON, login)
         except TimeoutError:
             raise Problem(f"{shown(url)} does not answer the login") from None
-        if reply.status < 300 and (token := reply.headers.get("X-Auth-Token")):
+        if reply.status < 300 and (token := _sendable(reply.headers.get("X-Auth-Token", ""))):
             self._credentials = {"X-Auth-Token": token}
             with contextlib.suppress(BadReply, ValueError):
                 # Only its path: a BMC may call itself by a name that the address does not use.
@@ -209,6 +209,11 @@ class RedfishSession:
     def _refused(self) -> Problem:
         remedy = "check user and password; to spare the account, they are seldom tried again"
         return Problem(self._refusal, remedy)
+
+
+def _sendable(value: str) -> str:
+    """Empty if no header can hold it."""
+    return value if value.isprintable() else ""
 
 
 def error_id(reply: Reply) -> str:

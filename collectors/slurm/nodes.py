@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import msgspec
+
 from rackloop.collectors.slurm.commands import Commands
 from rackloop.collectors.slurm.values import MEBIBYTE, gpus_in, is_absent
 from rackloop.core.clock import SECOND
@@ -17,7 +19,8 @@ _NODE_FIELDS = re.compile(
     r" (CPUTot|RealMemory|Gres|AvailableFeatures|State|Weight|Partitions)=(\S*)"
 )
 _RESERVATION = re.compile(
-    r"^ReservationName=(.*?) StartTime=(\d+) EndTime=(\S+) .*? Nodes=(\S*)", re.MULTILINE
+    r"^ReservationName=(.*?) StartTime=(\d{1,20}) EndTime=(?:(\d{1,20})|\S+) .*? Nodes=(\S*)",
+    re.MULTILINE,
 )
 _NEVER_NS = 2**63 - 1
 
@@ -75,7 +78,7 @@ def nodes_by_commands(commands: Commands) -> list[Node]:
                     fields["AvailableFeatures"],
                 )
                 states, partitions = fields["State"].split("+"), fields.get("Partitions", "")
-                weight = int(fields["Weight"])
+                weight = _number(fields["Weight"])
             except (KeyError, ValueError) as error:
                 raise Unavailable(f"scontrol shows the node {name} oddly: {error}") from None
             nodes.append(Node(name, tuple(states), _words(partitions), weight, hardware))
@@ -84,13 +87,15 @@ def nodes_by_commands(commands: Commands) -> list[Node]:
 
 @lru_cache(1 << 10)
 def _hardware(cpus: str, memory: str, gres: str, features: str) -> Hardware:
-    return Hardware(int(cpus), int(memory) * MEBIBYTE, gpus_in(gres), _words(features))
+    return Hardware(
+        _number(cpus), _number(memory, MEBIBYTE), _number(gpus_in(gres)), _words(features)
+    )
 
 
 def reservations_by_commands(commands: Commands) -> list[Reservation]:
     shown = commands.run("scontrol", "--oneliner", "show", "reservations").decode(errors="replace")
     return [
-        Reservation(name, int(start) * SECOND, _end_ns(int(end) if end.isdecimal() else 0), nodes)
+        Reservation(name, _time_ns(start), _time_ns(end or 0) or _NEVER_NS, nodes)
         for name, start, end, nodes in _RESERVATION.findall(shown)
     ]
 
@@ -99,20 +104,20 @@ def nodes_of_json(records: Sequence[Mapping[str, Any]]) -> list[Node]:
     try:
         return [
             Node(
-                record["name"],
+                _text(record["name"]),
                 tuple(map(str.upper, _words(record["state"]) + _words(record.get("state_flags")))),
                 _words(record.get("partitions")),
                 _number(record["weight"]),
                 Hardware(
                     _number(record["cpus"]),
-                    _number(record["real_memory"]) * MEBIBYTE,
-                    gpus_in(record.get("gres") or ""),
+                    _number(record["real_memory"], MEBIBYTE),
+                    _number(gpus_in(record.get("gres") or "")),
                     _words(record.get("features")),
                 ),
             )
             for record in records
         ]
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise Unavailable(f"slurmrestd shows a node oddly: {error!r}") from None
 
 
@@ -120,27 +125,37 @@ def reservations_of_json(records: Sequence[Mapping[str, Any]]) -> list[Reservati
     try:
         return [
             Reservation(
-                record["name"],
-                _number(record["start_time"]) * SECOND,
-                _end_ns(_number(record["end_time"])),
-                record.get("node_list") or "",
+                _text(record["name"]),
+                _time_ns(record["start_time"]),
+                _time_ns(record["end_time"]) or _NEVER_NS,
+                _text(record.get("node_list") or ""),
             )
             for record in records
         ]
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise Unavailable(f"slurmrestd shows a reservation oddly: {error!r}") from None
 
 
-def _end_ns(seconds: int) -> int:
-    return seconds * SECOND or _NEVER_NS
+def _time_ns(seconds: Any) -> int:
+    return min(max(int(_bare(seconds)), 0) * SECOND, _NEVER_NS)
 
 
-def _number(value: Any) -> int:
+def _number(value: Any, unit: int = 1) -> int:
+    if not 0 <= (number := int(_bare(value)) * unit) < 2**63:
+        raise ValueError("a number is negative, or has over 63 bits")
+    return number
+
+
+def _bare(number: Any) -> Any:
     """Later versions wrap some in an object."""
-    return int(value["number"] if isinstance(value, dict) else value)
+    return number["number"] if isinstance(number, dict) else number
+
+
+def _text(value: Any) -> str:
+    return msgspec.convert(value, str)
 
 
 def _words(value: str | Sequence[str] | None) -> tuple[str, ...]:
     if isinstance(value, str):
         return () if is_absent(value) else tuple(value.split(","))
-    return tuple(value or ())
+    return tuple(map(_text, value or ()))

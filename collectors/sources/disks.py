@@ -4,8 +4,8 @@ import functools
 import re
 from collections.abc import Callable
 
-from rackloop.collectors.source import Reading, Sensor, read_kernel_file
-from rackloop.collectors.sources.proc_file import ProcFile
+from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.sources.proc_file import ProcFile, unsigned
 from rackloop.core.series import FLOAT, UINT
 
 # Partitions and devices that are not disks: node_exporter's default filter.
@@ -46,21 +46,21 @@ _FEWEST_COLUMNS = 11
 class Disks(ProcFile):
     file = "diskstats"
 
-    def read(self) -> Reading:
+    def parse(self, text: str) -> Reading:
         widths = []
         values = []
-        for line in read_kernel_file(self.path).splitlines():
+        for line in text.splitlines():
             _major, _minor, device, rest = line.split(maxsplit=3)
             if LEFT_OUT.fullmatch(device):
                 continue
             numbers = rest.split()
             if len(numbers) < _FEWEST_COLUMNS:
-                raise ValueError(f"{self.path} has the unexpected line {line!r}")
+                raise ValueError(f"the line {line!r}")
             widths.append((device, len(numbers)))
             values += [
                 convert(number) for convert, number in zip(_COLUMNS.values(), numbers, strict=False)
             ]
-        return Reading(_sensors(tuple(widths)), values)
+        return Reading(_sensors(tuple(widths)), unsigned(values))
 
 
 @functools.lru_cache(1)

@@ -20,6 +20,7 @@ _MEMBERSHIP = re.compile(
     rf"/(?:{_V1_TOP.pattern}/uid_\d+|[^/\n]+\.slice/{_V2_TOP.pattern})/(?:{_JOB.pattern}))(?:/|$)",
     re.ASCII | re.MULTILINE,
 )
+_PID = re.compile(r"^[0-9]{1,10}$", re.MULTILINE)
 _STEP_DAEMON = re.compile(r"slurmstepd: \[([0-9]+)\.")
 _V1_CONTROLLERS = ("cpuacct", "memory", "cpuset")
 V2 = ""  # in place of a controller, since all share one folder
@@ -54,7 +55,7 @@ def job_id_of_cgroup(machine: Machine, path: str) -> str | None:
     folder = f"{machine.sysfs}/fs/cgroup{path}"
     for step in listing(folder):
         if step.startswith("step_"):
-            for pid in text_or_nothing(f"{folder}/{step}/slurm/cgroup.procs").split():
+            for pid in _PID.findall(text_or_nothing(f"{folder}/{step}/slurm/cgroup.procs")):
                 if title := _STEP_DAEMON.match(text_or_nothing(f"{machine.procfs}/{pid}/cmdline")):
                     return title[1]
     return None
@@ -64,7 +65,7 @@ def job_id_of_process(machine: Machine, pid: int) -> str | None:
     try:
         membership = _MEMBERSHIP.search(text_or_nothing(f"{machine.procfs}/{pid}/cgroup"))
         return job_id_of_cgroup(machine, membership["folder"]) if membership else None
-    except PermissionError:
+    except (OSError, ValueError):  # it is hidden, or no path
         return None
 
 

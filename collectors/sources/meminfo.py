@@ -3,8 +3,8 @@
 import functools
 import re
 
-from rackloop.collectors.source import Reading, Sensor, read_kernel_file
-from rackloop.collectors.sources.proc_file import ProcFile
+from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.sources.proc_file import ProcFile, unsigned
 from rackloop.core.series import UINT
 
 _FIELD = re.compile(r"^([\w()]+): +(\d+)( kB|)$", re.MULTILINE | re.ASCII)
@@ -13,15 +13,15 @@ _FIELD = re.compile(r"^([\w()]+): +(\d+)( kB|)$", re.MULTILINE | re.ASCII)
 class Meminfo(ProcFile):
     file = "meminfo"
 
-    def read(self) -> Reading:
-        fields = _FIELD.findall(read_kernel_file(self.path))
+    def parse(self, text: str) -> Reading:
+        fields = _FIELD.findall(text)
         if not fields:
-            raise ValueError(f"no memory figures in {self.path}")
+            raise ValueError("no memory figures")
         names, numbers, units = zip(*fields, strict=True)
         values = [
             int(number) * (1024 if unit else 1) for number, unit in zip(numbers, units, strict=True)
         ]
-        return Reading(_sensors(names, units), values)
+        return Reading(_sensors(names, units), unsigned(values))
 
 
 @functools.lru_cache(1)

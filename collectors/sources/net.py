@@ -2,8 +2,8 @@
 
 import functools
 
-from rackloop.collectors.source import Reading, Sensor, read_kernel_file
-from rackloop.collectors.sources.proc_file import ProcFile
+from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.sources.proc_file import ProcFile, unsigned
 from rackloop.core.series import UINT
 
 _RECEIVE = ("bytes", "packets", "errs", "drop", "fifo", "frame", "compressed", "multicast")
@@ -18,18 +18,18 @@ _HEADING_LINES = 2
 class Net(ProcFile):
     file = "net/dev"
 
-    def read(self) -> Reading:
+    def parse(self, text: str) -> Reading:
         devices = []
         values: list[int] = []
-        for line in read_kernel_file(self.path).split("\n")[_HEADING_LINES:-1]:
+        for line in text.split("\n")[_HEADING_LINES:-1]:
             # An alias has a colon of its own, and a long number may follow without a space.
             device, _, rest = line.rpartition(":")
             numbers = rest.split()
             if not device or len(numbers) != len(_COLUMNS):
-                raise ValueError(f"{self.path} has the unexpected line {line!r}")
+                raise ValueError(f"the line {line!r}")
             devices.append(device.strip())
             values += map(int, numbers)
-        return Reading(_sensors(tuple(devices)), values)
+        return Reading(_sensors(tuple(devices)), unsigned(values))
 
 
 @functools.lru_cache(1)

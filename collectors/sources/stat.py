@@ -6,8 +6,8 @@ from itertools import compress, count
 
 import msgspec
 
-from rackloop.collectors.source import Machine, Reading, Sensor, SourceConfig, read_kernel_file
-from rackloop.collectors.sources.proc_file import ProcFile
+from rackloop.collectors.source import Machine, Reading, Sensor, SourceConfig
+from rackloop.collectors.sources.proc_file import ProcFile, unsigned
 from rackloop.core.series import FLOAT, UINT
 
 _MODES = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
@@ -37,9 +37,9 @@ class Stat(ProcFile):
         self._cpus: list[str] = []
         self._seconds: list[float] = []  # as last reported, one CPU after another
 
-    def read(self) -> Reading:
+    def parse(self, text: str) -> Reading:
         cpus, rows, totals = [], [], {}
-        for line in read_kernel_file(self.path).splitlines():
+        for line in text.splitlines():
             word, _, rest = line.partition(" ")
             if word in _TOTALS:
                 totals[_TOTALS[word]] = int(rest.partition(" ")[0])
@@ -49,14 +49,15 @@ class Stat(ProcFile):
         seconds = _seconds(" ".join(rows))
         width = len(rows[0].split()) if rows else 0
         if width <= _IDLE or len(seconds) != width * len(cpus):
-            raise ValueError(f"no complete table of CPU times in {self.path}")
+            raise ValueError("no complete table of CPU times")
         for unknown in range(width, len(_COLUMNS), -1):
             del seconds[unknown - 1 :: unknown]
         width = min(width, len(_COLUMNS))
 
         self._undo_falls(cpus, seconds, width)
         self._cpus, self._seconds = cpus, seconds
-        return Reading(_sensors(tuple(cpus), width, tuple(totals)), [*seconds, *totals.values()])
+        values = [*seconds, *unsigned(list(totals.values()))]
+        return Reading(_sensors(tuple(cpus), width, tuple(totals)), values)
 
     def _undo_falls(self, cpus: list[str], seconds: list[float], width: int) -> None:
         """The kernel lets iowait and others slip back, which a rate would take for a reset.

@@ -3,8 +3,8 @@
 import functools
 import re
 
-from rackloop.collectors.source import Reading, Sensor, read_kernel_file
-from rackloop.collectors.sources.proc_file import ProcFile
+from rackloop.collectors.source import Reading, Sensor
+from rackloop.collectors.sources.proc_file import ProcFile, unsigned
 from rackloop.core.series import UINT
 
 # Starting at a newline, rather than with ^, lets the search skip ahead from line to line.
@@ -14,12 +14,12 @@ _FIELD = re.compile(r"\n((?:oom_kill|pgpg|pswp|pg\w*fault)\w*) (\d+)$", re.MULTI
 class Vmstat(ProcFile):
     file = "vmstat"
 
-    def read(self) -> Reading:
-        fields = _FIELD.findall("\n" + read_kernel_file(self.path))
+    def parse(self, text: str) -> Reading:
+        fields = _FIELD.findall("\n" + text)
         if not fields:
-            raise ValueError(f"no paging figures in {self.path}")
+            raise ValueError("no paging figures")
         names, numbers = zip(*fields, strict=True)
-        return Reading(_sensors(names), list(map(int, numbers)))
+        return Reading(_sensors(names), unsigned(list(map(int, numbers))))
 
 
 @functools.lru_cache(1)

@@ -103,6 +103,21 @@ def test_a_limit_is_set_and_restored_by_another_controller(style, original):
     assert bmc.watts == original and not bmc.sessions
 
 
+def test_a_tag_that_no_header_can_hold_is_not_sent_back():
+    bmc = CappingBmc("Power")
+    body, sent = {"PowerControl": bmc.resource["PowerControl"], "@odata.etag": "1\r\n"}, []
+
+    def answer(request):
+        if request.method == "PATCH":
+            sent.append(request.headers.get("If-Match"))
+            return reply(b"", 400)
+        return reply(body) if request.path.endswith("/Power") else bmc(request)
+
+    with steering(answer) as actuator:
+        assert "the BMC refused the limit" in write(actuator, 400)[1]
+    assert sent == [None]
+
+
 def test_bounds_and_order_hold():
     with steering(CappingBmc("Controls"), lowest_watts=250, highest_watts=1000) as actuator:
         assert write(actuator, 10, 1) == (250, "clamped to 250 W")

@@ -11,7 +11,7 @@ from rackloop.collectors.contract import check_source
 from rackloop.collectors.packing import Packer
 from rackloop.collectors.probes import open_probes
 from rackloop.collectors.pusher import read_once
-from rackloop.collectors.source import Machine
+from rackloop.collectors.source import Machine, Problem
 from rackloop.collectors.sources import source_type
 from rackloop.core.exposition import exposition
 from tests.shared_data import program, shared
@@ -154,8 +154,10 @@ def test_a_diskless_node_has_no_disk_series(reader):
         ("stat", "cpu0 1 2 3 4\ncpu1 1 2\n"),
         ("net", f"{NET_HEADING}eth0: 1 2 3\n"),
         ("disks", "8 0 sda 1 2 3\n"),
+        *(("disks", f"8 0 sda{f' {odd}' * 11}\n") for odd in ("x", -1, 2**64)),
+        ("loadavg", "0.10 nan 0.30"),
     ],
 )
 def test_a_garbled_file_is_a_failure_and_not_zeros(reader, source, text):
-    with pytest.raises(ValueError):
+    with pytest.raises(Problem, match=r"/(\w*stats?|meminfo|loadavg|net/dev) is garbled: "):
         reader(source)(text)

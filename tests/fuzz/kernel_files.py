@@ -1,13 +1,13 @@
 """What the kernel and its drivers say, in a generated tree with one file damaged."""
 
 import contextlib
-import struct
+from pathlib import Path
 
 from benchmarks.node_trees import sysfs_files, write_files, write_node_tree
 from rackloop.collectors.source import Machine, Problem
 from rackloop.collectors.sources import source_type
+from rackloop.collectors.sources.job_cgroups import job_id_of_process
 from rackloop.core.config import Config
-from rackloop.core.errors import BadInput
 from tests.collectors.test_parallel_file_systems import MOUNT, TIMED, answer
 from tests.fuzz.harness import Target
 from tests.fuzz.mutation import damaged
@@ -40,11 +40,9 @@ def fuzz_kernel_files(folder):
                 packed(source.read())
                 (folder / path).write_bytes(sound)
                 packed(source.read())
-        except (ValueError, OverflowError, struct.error, BadInput) as error:
-            # The kernel's own tables fail as a whole. A driver's file must cost only itself.
-            if path.startswith("sys") or kind == "lustre":
-                raise
-            raise Problem(str(error)) from None
+        except Problem as problem:
+            assert "garbled" not in str(problem) or path in str(problem)
+            raise
         finally:
             (folder / path).write_bytes(sound)
 
@@ -66,3 +64,44 @@ def fuzz_mmpmon(folder):
 
     source = _source("gpfs", folder, command=["never-run"])
     yield Target(read, [(answer("a") + answer("b")).encode()], Problem)
+
+
+_V1, _V2 = "slurm/uid_5/job_7", "system.slice/slurmstepd.scope/s0123456789ABC"
+_CGROUPS = {
+    f"cpuacct/{_V1}/cpuacct.usage": "5000",
+    f"cpuset/{_V1}/cpuset.cpus": "0-3,8",
+    f"memory/{_V1}/memory.stat": "total_active_file 10\ntotal_inactive_file 20",
+    **{f"memory/{_V1}/memory.{name}_in_bytes": "90" for name in ("usage", "max_usage", "limit")},
+    f"{_V2}/cpu.stat": "usage_usec 5000\nuser_usec 4000",
+    f"{_V2}/cpuset.cpus": "0-3,8",
+    f"{_V2}/memory.stat": "active_file 10\ninactive_file 20",
+    f"{_V2}/memory.events": "oom 1\noom_kill 1",
+    **{f"{_V2}/memory.{name}": "90" for name in ("current", "peak", "max")},
+    f"{_V2}/step_0/slurm/cgroup.procs": "41\n42",
+}
+_PROCESSES = {"42/cmdline": "slurmstepd: [8.0]", "42/cgroup": f"0::/{_V2}/step_0/slurm"}
+
+
+def fuzz_cgroups(folder):
+    """A damaged file costs only its own job."""
+
+    def mutate(seed, draw):
+        return seed[0], damaged(seed[1], [seed[1]], draw)
+
+    def read(given):
+        path, content = given
+        (folder / path).write_bytes(content)
+        try:
+            source = _source("jobs", folder)
+            found = packed(source.read())
+            job_id_of_process(source.machine, 42)
+        finally:
+            (folder / path).write_bytes(sound[path])
+        other = 8 if _V1 in path else 7
+        assert found[f'job_memory_used_bytes{{job_id="{other}"}}'] == 60
+
+    write_files(folder / "sys/fs/cgroup", _CGROUPS)
+    write_files(folder / "proc", _PROCESSES)
+    files = filter(Path.is_file, sorted(folder.rglob("*")))
+    sound = {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    yield Target(read, list(sound.items()), (), mutate=mutate)
