@@ -7,7 +7,7 @@ import msgspec
 from rackloop.controllers.guarding.agent import Agent
 from rackloop.controllers.guarding.lease import Lease
 from rackloop.controllers.loop import WHOLE, Loop
-from rackloop.core.control import CLAIMS, HOLDINGS, MEMORY, Held, Holdings
+from rackloop.core.control import CLAIMS, HOLDINGS, MEMORY, Held, Holdings, deflated, inflated
 from rackloop.storage.leases import LeaseLost
 
 _Claims = dict[str, tuple[int, list[str]]]  # by loop: its owner's epoch, and its devices
@@ -87,7 +87,7 @@ class Custody:
 
     def save(self, holdings: Holdings) -> None:
         epoch, self.epoch = self.epoch, 0  # if this fails, nobody knows what is stored
-        self._lease.keep(HOLDINGS, epoch, msgspec.json.encode(holdings))
+        self._lease.keep(HOLDINGS, epoch, deflated(msgspec.json.encode(holdings)))
         self._adopt(holdings)
         self._claim(epoch, {})
         self.epoch = epoch
@@ -106,13 +106,13 @@ class Custody:
         rivals: dict[str, str] = {}
 
         def edit(document: bytes) -> bytes:
-            claims = msgspec.json.decode(document or b"{}", type=_Claims)
+            claims = msgspec.json.decode(inflated(document), type=_Claims)
             if claims.pop(name, (0, []))[0] > epoch:
                 raise LeaseLost("another controller has taken the loop over")
             rivals.clear()
             rivals.update((device, loop) for loop, (_, own) in claims.items() for device in own)
             claims[name] = epoch, sorted(held | (set(wanted.values()) - rivals.keys()))
-            return msgspec.json.encode(claims, order="sorted")
+            return deflated(msgspec.json.encode(claims, order="sorted"))
 
         self._agent.change_document(CLAIMS, edit)
         return {

@@ -2,6 +2,7 @@
 
 import math
 import struct
+import zlib
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from rackloop.core import hostlists
 from rackloop.core.clock import DAY
 from rackloop.core.errors import BadInput, Unavailable
+from rackloop.core.limits import DOCUMENT_BYTES
 
 Action = Literal["arm", "disarm", "release", "override", "resume"]
 
@@ -21,6 +23,7 @@ FENCE = struct.Struct("<qq")  # begins all but states and claims: the writer's e
 LONGEST_OVERRIDE_NS = 7 * DAY
 FAULTS_SHOWN = 20
 _ORDERS_KEPT = 20
+_MOST_INFLATED_BYTES = 128 << 20
 _LONGEST_HOSTLIST, _LONGEST_NOTE = 100_000, 500
 
 
@@ -83,7 +86,7 @@ class Holdings(msgspec.Struct, frozen=True):
 
     @classmethod
     def decode(cls, document: bytes) -> "Holdings":
-        return msgspec.json.decode(document[FENCE.size :] or b"{}", type=cls)
+        return msgspec.json.decode(inflated(document[FENCE.size :]), type=cls)
 
 
 class LoopState(msgspec.Struct, kw_only=True):
@@ -154,6 +157,17 @@ class Decision(msgspec.Struct, kw_only=True):
     fault: str | None = None
     inputs: dict[str, float] = {}
     shadows: dict[str, float] = {}
+
+
+def deflated(json: bytes) -> bytes:
+    """As it is, unless it names so many targets that no document would hold it."""
+    return json if FENCE.size + len(json) <= DOCUMENT_BYTES else zlib.compress(json, 1)
+
+
+def inflated(stored: bytes) -> bytes:
+    if stored.startswith(b"x"):  # as zlib's streams do, and no JSON
+        return zlib.decompressobj().decompress(stored, _MOST_INFLATED_BYTES)
+    return stored or b"{}"
 
 
 def with_order(document: bytes, request: Request, by: str, time_ns: int) -> bytes:
