@@ -1,6 +1,6 @@
 """Answers in the JSON of Prometheus's API."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ import numpy as np
 from rackloop.core.clock import SECOND
 from rackloop.core.grid import Grid, Steps
 from rackloop.core.labels import Column, LabelTable
+from rackloop.core.limits import LABELS
 from rackloop.storage.promql.budget import Budget
 from rackloop.storage.promql.engine import Answer, Matrix
 from rackloop.storage.promql.point_text import POINT_BYTES, spell_points
@@ -66,8 +67,12 @@ def _series(labels: LabelTable, texts: list[memoryview], one_point: bool) -> lis
     """The pieces of the list of series, made from each distinct label's JSON."""
     if not texts:
         return [b"[]"]
-    columns = [_pairs(label, column) for label, column in sorted(labels.columns.items())]
-    metrics = map(b"".join, zip(*columns, strict=True)) if columns else [b""] * len(texts)
+    metrics: Iterable[bytes]
+    if 0 < len(labels.columns) <= 2 * LABELS:
+        columns = [_pairs(label, column) for label, column in sorted(labels.columns.items())]
+        metrics = map(b"".join, zip(*columns, strict=True))
+    else:  # most cells are empty
+        metrics = (msgspec.json.encode(row)[:-1] for row in labels.rows())
     middle, ending = (b'},"value":', b"}") if one_point else (b'},"values":[', b"]}")
     between = ending + b',{"metric":{'
     pieces: list[Any] = [ending + b"]"] * (2 * len(texts) + 1)

@@ -40,6 +40,7 @@ class QueryLanes:
                 raise
         finally:
             impatience.cancel()
+            del queued  # its error refers to this frame, and would keep the query's arrays
         with contextlib.suppress(NotQuick):
             return await loop.run_in_executor(self._express, on_trial)
         return await loop.run_in_executor(self._usual, work)
