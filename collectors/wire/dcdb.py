@@ -103,7 +103,7 @@ class DcdbDecoder:
         if metadata.says_the_same(former):
             return []
         if metadata.topic not in self.described and len(self.described) >= _DESCRIBED_SENSORS:
-            raise Unreadable("too_many_series", f"{_DESCRIBED_SENSORS} sensors have metadata")
+            raise Unreadable("too_many_series", f"{_DESCRIBED_SENSORS:,} sensors have metadata")
         after_ns = min(self._latest_ns.get(metadata.topic, 0), now_ns - 1)
         self.described[metadata.topic] = metadata = replace(metadata, after_ns=after_ns)
         self._sensors.pop(metadata.topic.encode(), None)

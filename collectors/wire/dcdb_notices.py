@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -24,6 +25,10 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     after_ns: int = 0  # the time of the last reading under the sensor's former metadata
     noted_ns: int = 0  # makes each event differ from the last, so that it is stored
 
+    def __post_init__(self) -> None:
+        # Millions of sensors have the same few, which would be half of their memory.
+        msgspec.structs.force_setattr(self, "others", _shared(tuple(self.others.items())))
+
     @property
     def labels(self) -> dict[str, str]:
         """Readings that mean different things get different series through these."""
@@ -37,6 +42,11 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def event(self, now_ns: int) -> tuple[Name, str]:
         text = msgspec.json.encode(msgspec.structs.replace(self, noted_ns=now_ns)).decode()
         return Name.of(METADATA, {"topic": self.topic}), text
+
+
+@lru_cache(1024)
+def _shared(items: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return dict(items)
 
 
 class Job(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,5 +1,6 @@
 """Many series keys in two arrays, and the rules that a key must meet."""
 
+import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,7 +29,9 @@ class Keys(NamedTuple):
     @classmethod
     def of(cls, keys: Sequence[bytes]) -> "Keys":
         lengths = np.fromiter(map(len, keys), np.int64, len(keys))
-        return cls(padded(b"".join(keys)), offsets_of(lengths), np.zeros(len(keys), np.int64))
+        text = io.BytesIO()
+        text.writelines(keys)  # a join would take 80 bytes for each key
+        return cls(padded(text.getbuffer()), offsets_of(lengths), np.zeros(len(keys), np.int64))
 
     @property
     def size(self) -> int:
