@@ -1,6 +1,7 @@
 """Fills the kernel cache while an image is built. A CPU of another model compiles its own."""
 
 import contextlib
+import gc
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from rackloop.storage.config import StoreConfig
 from rackloop.storage.promql import engine
 from rackloop.storage.store import Store
 
+gc.set_threshold(50_000)  # as the rackloop command sets it
 counters = Counters()
 with (
     tempfile.TemporaryDirectory() as folder,

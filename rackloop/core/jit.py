@@ -73,6 +73,17 @@ def _unsigned(index: Any) -> Any:
     return types.uintp if isinstance(index, types.Integer) else index
 
 
+def _share_versions(compiled: Any) -> None:
+    """numba types a caller's counter by its first value too, and would compile for that as well."""
+    template_for = compiled.get_call_template
+
+    def general(kind: Any) -> Any:
+        starts_a_count = isinstance(kind, types.IntegerLiteral) and abs(kind.literal_value) <= 1
+        return kind.literal_type if starts_a_count else kind
+
+    compiled.get_call_template = lambda kinds, named: template_for([*map(general, kinds)], named)
+
+
 def _compile(function: Function, **options: bool) -> Function:
     with _choosing_folder:
         numba.config.CACHE_DIR = str(_cache_folder() / _fingerprint(function.__globals__))
@@ -80,6 +91,7 @@ def _compile(function: Function, **options: bool) -> Function:
             nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options
         )(function)
         compiled._cache = _QuickCache(function)
+        _share_versions(compiled)
         numba.config.CACHE_DIR = os.environ.get("NUMBA_CACHE_DIR", "")
     return cast(Function, compiled)
 
