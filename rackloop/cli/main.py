@@ -1,5 +1,6 @@
 """The entry point: lists the commands, loads only the one that runs, and reports its failure."""
 
+import atexit
 import gc
 import io
 import keyword
@@ -81,6 +82,7 @@ def _shown_default(value: object) -> Any:
 
 def main() -> None:
     gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of the time of imports
+    atexit.register(gc.freeze)  # or a last collection takes half as long as the imports did
     # The matrices here are small, and idle BLAS threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

@@ -3,6 +3,8 @@
 It reads the agent's config on stdin, and finds the agent by RACKLOOP_URL and RACKLOOP_TOKEN.
 """
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -28,6 +30,7 @@ def stop_on_signals() -> threading.Event:
 def run_worker(name: str, work: Callable[[Config, threading.Event], None]) -> None:
     """`work` is to return when the event is set."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    atexit.register(gc.freeze)  # spares the last collection, which walks every module
     stop = stop_on_signals()
     try:
         given = sys.stdin.buffer.read()
