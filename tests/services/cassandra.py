@@ -41,7 +41,17 @@ _MODULES = [
     *(f"--add-exports={package}=ALL-UNNAMED" for package in _EXPORTS.split()),
     *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENS.split()),
 ]
-_QUICK_JVM = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+_QUICK_JVM = [
+    "-Xmx768m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:MetaspaceSize=128m",  # or loading the classes brings several full collections
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-Dcassandra.memtable_row_overhead_computation_step=100",  # of 100,000, at each start
+    "-Dcassandra.sstable_activity_tracking=false",
+    "-Dcassandra.approximate_time_precision_ms=50",  # a thread wakes that often
+]
 # Touching the heap at the start keeps its page faults out of what is measured.
 _BENCHMARK_JVM = [
     "-Xms4g",
@@ -54,6 +64,8 @@ _LOGBACK = """<configuration>
   <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
     <encoder><pattern>%-5level %date %logger{0} %msg%n</pattern></encoder>
   </appender>
+  <logger name="org.apache.cassandra.db" level="WARN"/>
+  <logger name="org.apache.cassandra.io" level="WARN"/>
   <root level="INFO"><appender-ref ref="out"/></root>
 </configuration>"""
 
@@ -89,9 +101,11 @@ class Node:
             "jmx.local.port": self.jmx_port,
             "skip_wait_for_gossip_to_settle": 0,
             "ring_delay_ms": 1000,
-            "superuser_setup_delay_ms": 0,
+            # Also the pause between tries, which fail for as long as a node is away.
+            "superuser_setup_delay_ms": 0 if self.cluster.secure else 3_600_000,
             "shutdown_announce_in_ms": 0,
             "test.flush_local_schema_changes": json.dumps(self.cluster.restartable),
+            "unsafesystem": json.dumps(not self.cluster.restartable),
         }
         command = self._java(
             *(_BENCHMARK_JVM if self.cluster.benchmark else _QUICK_JVM),

@@ -76,6 +76,30 @@ def test_agents_that_start_at_once_create_one_store(cluster):
     assert cluster.cql(query)[0][0]["datacenter1"] == "3"
 
 
+def test_a_node_that_missed_a_delete_frees_its_disk_too(cluster):
+    url, absent = cluster.url(), cluster.nodes[2]
+    keyspace = CassandraUrl.parse(url).keyspace
+    with contextlib.closing(CassandraBackend(url, cluster.config)) as backend:
+        backend.put_blobs(1, 0, [os.urandom(30_000) for _ in range(100)])
+        backend.append_journal(1, 0, [os.urandom(30_000) for _ in range(100)])
+        wait_until(lambda: absent.nodetool("flush") or absent.disk_bytes(keyspace) > 6_000_000)
+        absent.stop()
+        once_available(lambda: backend.drop_part(1))
+        once_available(lambda: backend.trim_journal(1, 99))
+    absent.start()
+    assert absent.disk_bytes(keyspace) > 6_000_000
+
+    # Another agent, on its usual business.
+    with contextlib.closing(CassandraBackend(url, cluster.config)) as backend:
+        assert backend.list_parts() == []
+        backend.put_blobs(2, 0, [b"later"])
+        backend.drop_part(2)
+        backend.trim_journal(1, 100)
+    absent.nodetool("flush", keyspace)
+    wait_until(lambda: absent.disk_bytes(keyspace) < 200_000, "the disk to be freed")
+
+
+# Last, since it leaves a node to be started again.
 def test_one_node_may_fail_but_not_two(cluster, backend):
     first, second, third = cluster.nodes
     write_everything(backend, 0)
@@ -109,26 +133,3 @@ def test_one_node_may_fail_but_not_two(cluster, backend):
     third.start()
     once_available(lambda: write_everything(backend, 3))
     once_available(lambda: assert_holds(backend, 4))
-
-
-def test_a_node_that_missed_a_delete_frees_its_disk_too(cluster):
-    url, absent = cluster.url(), cluster.nodes[2]
-    keyspace = CassandraUrl.parse(url).keyspace
-    with contextlib.closing(CassandraBackend(url, cluster.config)) as backend:
-        backend.put_blobs(1, 0, [os.urandom(30_000) for _ in range(100)])
-        backend.append_journal(1, 0, [os.urandom(30_000) for _ in range(100)])
-        wait_until(lambda: absent.nodetool("flush") or absent.disk_bytes(keyspace) > 6_000_000)
-        absent.stop()
-        once_available(lambda: backend.drop_part(1))
-        once_available(lambda: backend.trim_journal(1, 99))
-    absent.start()
-    assert absent.disk_bytes(keyspace) > 6_000_000
-
-    # Another agent, on its usual business.
-    with contextlib.closing(CassandraBackend(url, cluster.config)) as backend:
-        assert backend.list_parts() == []
-        backend.put_blobs(2, 0, [b"later"])
-        backend.drop_part(2)
-        backend.trim_journal(1, 100)
-    absent.nodetool("flush", keyspace)
-    wait_until(lambda: absent.disk_bytes(keyspace) < 200_000, "the disk to be freed")
