@@ -119,7 +119,7 @@ def test_a_waiting_job_and_its_run_that_cross_between_agents(order):
 
 @pytest.fixture(params=["sqlite", "cassandra"])
 def place(request, tmp_path):
-    url = request.getfixturevalue("cassandra_url") if request.param == "cassandra" else None
+    url = request.getfixturevalue("reused_cassandra_url") if request.param == "cassandra" else None
     return StoreConfig(data=tmp_path / "data", url=url)
 
 

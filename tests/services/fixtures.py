@@ -19,3 +19,23 @@ def cassandra_url(cassandra):
     yield url
     # Each table holds some of the node's small heap.
     cassandra.cql(f"DROP KEYSPACE IF EXISTS {url.rpartition('/')[2]}")
+
+
+@pytest.fixture
+def reused_cassandra_url(cassandra):
+    """An empty store, for a test that leaves the schema alone. A new keyspace costs a second."""
+    for table, key in _partition_keys(cassandra, "reused").items():
+        where = " AND ".join(f"{column} = %s" for column in key)
+        # TRUNCATE would flush, and cost as much as a new table.
+        for row in cassandra.cql(f"SELECT DISTINCT {', '.join(key)} FROM reused.{table}"):
+            cassandra.cql(f"DELETE FROM reused.{table} WHERE {where}", *row)
+    return cassandra.url("reused")
+
+
+def _partition_keys(cassandra, keyspace):
+    query = "SELECT table_name, column_name, kind FROM system_schema.columns WHERE keyspace_name=%s"
+    keys = {}
+    for table, column, kind in cassandra.cql(query, keyspace):
+        if kind == "partition_key" and table != "format":
+            keys.setdefault(table, []).append(column)
+    return keys

@@ -46,7 +46,7 @@ class Site:
 @pytest.fixture(params=["sqlite", "cassandra"])
 def connect(request, tmp_path):
     """Opens a backend, each time on the same place."""
-    url = request.getfixturevalue("cassandra_url") if request.param == "cassandra" else None
+    url = request.getfixturevalue("reused_cassandra_url") if request.param == "cassandra" else None
     return lambda: open_backend(StoreConfig(data=tmp_path / "data", url=url))
 
 
