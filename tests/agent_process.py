@@ -16,11 +16,12 @@ PATIENCE_SECONDS = 180
 
 
 def wait_until(condition, what="the condition", seconds=PATIENCE_SECONDS):
-    """Poll `condition` and return its first true result."""
-    deadline = time.monotonic() + seconds
+    """Poll `condition`, less often as time passes, and return its first true result."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.2))
     return result
 
 

@@ -1,15 +1,27 @@
 """Fixtures for every test folder."""
 
+import ctypes
+import gc
+
 import pytest
 
 from tests.agent_process import AgentProcess
 
 # These mostly wait for real servers. Begun first, they wait while other tests compute.
 SLOW_FILES = ("test_fleet", "test_cassandra_nodes", "test_live", "test_ingest_crashes", "test_real")
+_PR_SET_TIMERSLACK = 29
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # as the rackloop command sets it
+    # Children inherit this. After each request, Cassandra polls in naps of microseconds, which at
+    # the usual slack of 50 µs cost as much as the request.
+    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(500_000))
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.path.name.startswith(SLOW_FILES))
+    gc.freeze()  # the modules and the tests stay to the end, so no collection need walk them
 
 
 @pytest.fixture
