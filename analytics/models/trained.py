@@ -15,6 +15,7 @@ from rackloop.core.arrays import Floats, Mask
 from rackloop.core.errors import Damaged
 
 _MOST_BYTES = 1 << 30  # unpacked
+_MOST_MARKS = 5_000_000  # commas and opening brackets of the schema; 1,000 trees have 350,000
 _OURS = "rackloop.analytics.learning"
 # Beside numpy's and scikit-learn's own estimators. A file that names any other type is refused.
 _TRUSTED = [
@@ -87,6 +88,7 @@ class Trained:
 def _require_safe_to_build(packed: bytes) -> None:
     """A tree's constructor reads as many class counts as it is told that there are outputs."""
     meanings: dict[int, object] = {}
+    owners: dict[str, int] = {}
 
     def inspect(node: dict[str, Any]) -> dict[str, Any]:
         if (loader := node.get("__loader__")) == "TreeNode":
@@ -96,13 +98,19 @@ def _require_safe_to_build(packed: bytes) -> None:
             if form != ("TupleNode", "JsonNode", "1"):
                 raise Damaged("a tree has several outputs")
         # Of nodes with the same id, skops builds only the first.
-        if loader and (identity := node.get("__id__")):
+        if (identity := node.get("__id__")) and loader:
             meaning = loader, node["content"] if loader in ("JsonNode", "TupleNode") else None
             if meanings.setdefault(identity, meaning) != meaning:
                 raise Damaged("two of its parts have the same id")
+        file = loader and node.get("file")
+        if file and not (identity and owners.setdefault(file, identity) == identity):
+            raise Damaged("it would load a file more than once")
         return node
 
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
             raise Damaged(f"it unpacks to more than {_MOST_BYTES >> 30} GiB")
-        json.loads(archive.read("schema.json"), object_hook=inspect)
+        schema = archive.read("schema.json")
+    if sum(map(schema.count, b",[{")) > _MOST_MARKS:
+        raise Damaged(f"its schema has more than {_MOST_MARKS:,} commas and opening brackets")
+    json.loads(schema, object_hook=inspect)

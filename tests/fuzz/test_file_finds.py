@@ -67,6 +67,17 @@ def test_an_estimator_whose_parts_do_not_fit_is_refused(kind, name, value):
         Trained.decode(model.encode())
 
 
+def test_an_estimator_cannot_take_many_times_what_it_unpacks_to(monkeypatch):
+    schema, arrays = unpacked(stored("signature"))
+    first, second, *_ = (node for node in nodes_of(schema, "NdArrayNode") if "file" in node)
+    second["file"] = first["file"]
+    with pytest.raises(Damaged, match="a file more than once"):
+        Trained.decode(repacked(schema, arrays))
+    monkeypatch.setattr(trained, "_MOST_MARKS", 10)
+    with pytest.raises(Damaged, match="more than 10 commas"):
+        Trained.decode(stored("signature"))
+
+
 def test_an_estimator_that_unpacks_to_too_much_is_refused(monkeypatch):
     monkeypatch.setattr(trained, "_MOST_BYTES", len(stored("signature")))
     with pytest.raises(Damaged, match="unpacks to more"):
