@@ -5,9 +5,11 @@ of a parser's time. Such an index is then out of bounds.
 """
 
 import atexit
+import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import shutil
 import sys
 import tempfile
@@ -46,11 +48,24 @@ def inlined(function: Function) -> Function:
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """numba's own cache first loads the whole compiler and scipy, which takes a quarter second."""
+    """numba's own cache first loads the whole compiler and scipy, which takes a quarter second.
+
+    It also fails the call when a file is damaged or the disk is full.
+    """
 
     def load_overload(self, signature: object, context: object) -> object:
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # whatever unpickling makes of a file that a power cut left unfinished
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        # It reads the index first, which a full disk may have kept damaged.
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            self._save_overload(signature, compiled)
 
 
 @rewrites.register_rewrite("after-inference")

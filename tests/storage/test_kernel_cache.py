@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 import time
@@ -7,8 +8,9 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from numba.core.caching import UserProvidedCacheLocator
+from numba.core.caching import IndexDataCacheFile, UserProvidedCacheLocator
 
+from rackloop.core import jit
 from rackloop.core.jit import kernel
 from rackloop.storage import warm_up
 
@@ -53,3 +55,33 @@ def test_a_module_may_do_without_negative_indexes(monkeypatch, wraparound, expec
     monkeypatch.setitem(globals(), "WRAPAROUND", wraparound)
     row = np.arange(4)[1:]  # so that the element before it is there to be read
     assert [*numba.njit(elements, boundscheck=False)(row, row[None], -1)] == expected
+
+
+@pytest.mark.parametrize("index", [-1, np.int32(-1)], ids=["int64", "int32"])
+def test_bounds_checks_then_catch_a_negative_index(monkeypatch, index):
+    def clear(row, index):
+        row[index] = 0
+
+    monkeypatch.setitem(globals(), "WRAPAROUND", False)
+    with pytest.raises(IndexError):
+        numba.njit(clear, boundscheck=True)(np.arange(4)[1:], index)
+
+
+@pytest.mark.parametrize("ending, kept", [("nbi", 0), ("nbc", 100)])
+def test_a_damaged_cache_is_written_anew(monkeypatch, tmp_path, ending, kept):
+    monkeypatch.setattr(jit, "_cache_folder", lambda: tmp_path)
+    kernel(double)(1)
+    [file] = tmp_path.rglob(f"*.{ending}")
+    file.write_bytes(file.read_bytes()[:kept])
+    for hits in (0, 1):
+        again = kernel(double)
+        assert (again(2), again.stats.cache_hits.total()) == (4, hits)
+
+
+def test_a_kernel_runs_although_the_cache_cannot_take_it(monkeypatch, tmp_path):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(jit, "_cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", fail)
+    assert kernel(double)(2) == 4
