@@ -10,6 +10,7 @@ import numpy as np
 from rackloop.core.arrays import Ids, Ints, Mask
 from rackloop.core.causes import Cause
 from rackloop.core.clock import Clock, system_clock
+from rackloop.core.errors import Damaged
 from rackloop.core.interner import ABSENT
 from rackloop.core.keys import Keys
 from rackloop.core.labels import LabelTable, Matcher
@@ -43,10 +44,17 @@ class Extent(NamedTuple):
 class Catalogue:
     """Any thread may read while one registers."""
 
-    def __init__(self, backend: Backend, max_series: int, clock: Clock = system_clock) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        max_series: int,
+        clock: Clock = system_clock,
+        on_damage: Callable[[Damaged], None] | None = None,
+    ) -> None:
+        """With `on_damage`, a damaged volume is reported there and read from its other log."""
         self.relabel: Callable[[Keys], Keys] | None = None  # set before the first write
         self.ordinary = KeyLog(backend, ORDINARY, 0)
-        self._jobs = JobVolumes(backend, max_series, clock)
+        self._jobs = JobVolumes(backend, max_series, clock, on_damage)
         self._max_series = max_series
 
     @property
@@ -74,7 +82,20 @@ class Catalogue:
         """
         if self.relabel and not final:
             keys = self.relabel(keys)
-        faults = keys.faults(host)
+        return self._register(keys, keys.faults(host))
+
+    def register_for(self, writers: Sequence[tuple[Sequence[bytes], str]]) -> list[Ids]:
+        """`register` for the keys and the host of each, with the syncs of one call."""
+        keys = Keys.of([key for own, _ in writers for key in own])
+        keys = self.relabel(keys) if self.relabel else keys
+        faults, first = np.empty(keys.size, np.int64), 0
+        for host, run in itertools.groupby(writers, lambda writer: writer[1]):
+            rows = first + np.arange(sum(len(own) for own, _ in run))
+            faults[rows], first = keys.take(rows).faults(host), first + len(rows)
+        ends = np.cumsum([len(own) for own, _ in writers])
+        return np.split(self._register(keys, faults), ends[:-1])
+
+    def _register(self, keys: Keys, faults: Ints) -> Ids:
         series = np.full(keys.size, ABSENT, np.int32)
         valid = np.flatnonzero(faults == 0)
         for first in range(0, len(valid), CHUNK_KEYS):

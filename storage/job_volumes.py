@@ -4,6 +4,7 @@ One volume is open. The agent that finds it full packs it and writes its summary
 may the next one get a key: so whoever adds to a volume knows the jobs of all before it.
 """
 
+import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -51,8 +52,14 @@ class JobVolumes:
 
     shelf: Shelf
 
-    def __init__(self, backend: Backend, most_in_memory: int, clock: Clock) -> None:
-        self._backend, self._clock = backend, clock
+    def __init__(
+        self,
+        backend: Backend,
+        most_in_memory: int,
+        clock: Clock,
+        on_damage: Callable[[Damaged], None] | None,
+    ) -> None:
+        self._backend, self._clock, self._on_damage = backend, clock, on_damage
         self._most_loaded = max(_LEAST_LOADED, most_in_memory // VOLUME)
         self._loaded: OrderedDict[int, tuple[KeyLog, int]] = OrderedDict()  # with its last use
         self._extract, self._sifted_ns = Extract(), clock()
@@ -203,10 +210,20 @@ class JobVolumes:
         self.catch_up()
 
     def _load(self, number: int) -> KeyLog:
-        log = KeyLog(self._backend, key_chunks.packed(number), _first_id(number))
-        if log.size != VOLUME:
-            raise Damaged(f"log {key_chunks.packed(number)} of the catalogue lacks series")
-        return log
+        try:
+            return self._read(key_chunks.packed(number), number)
+        except Damaged as damage:
+            if self._on_damage:
+                self._on_damage(damage)
+                with contextlib.suppress(Damaged):
+                    return self._read(key_chunks.arrivals(number), number)
+            raise
+
+    def _read(self, log: int, number: int) -> KeyLog:
+        volume = KeyLog(self._backend, log, _first_id(number))
+        if volume.size != VOLUME:
+            raise Damaged(f"log {log} of the catalogue lacks series")
+        return volume
 
     def _unload(self) -> None:
         now_ns = self._clock()

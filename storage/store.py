@@ -54,7 +54,7 @@ class Store:
     ) -> None:
         self.config = config
         self.shared = backend.shared
-        self.catalogue = Catalogue(backend, config.max_series, clock)
+        self.catalogue = Catalogue(backend, config.max_series, clock, self._note_damage)
         self.documents = Documents(backend)
         self.leases = Leases(backend, config.lease / SECOND)
         self._fenced: dict[str, int] = {}
@@ -262,6 +262,10 @@ class Store:
             "rackloop_store_disk_bytes": self._backend.disk_bytes(),
         }
         return {name: value for name, value in gauges.items() if value is not None}
+
+    def _note_damage(self, damage: Damaged) -> None:
+        log.error("%s; trying the log in which those series arrived", damage)
+        self._counters.add("rackloop_store_damaged_total")
 
     def _view(self, start_ns: int, end_ns: int) -> View:
         manifest, heads = self._replica.picture

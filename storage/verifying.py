@@ -208,7 +208,7 @@ class _Checker:
 
 
 def _affected_by(log: int) -> str:
-    return "The series of some jobs cannot be read" if is_packed(log) else "No series can be read"
+    return "It affects the series of some jobs" if is_packed(log) else "No series can be read"
 
 
 def _within(places: Ints, entry: Ints) -> Ints:

@@ -80,7 +80,8 @@ class Ingest:
         sequences = [frame.sequence for frame in delivery.frames] or [0]
         confirmed = delivery.spool, sequences[0], sequences[-1]
         try:
-            receipt = await self.submit(decode)
+            with self._frames.awaiting(delivery, host):
+                receipt = await self.submit(decode)
         except UnknownSchemas as unknown:
             return Confirmation(*confirmed, missing=unknown.digests)
         refused = "; ".join(refusal.message for refusal in receipt.refusals)

@@ -1,7 +1,8 @@
 """Turning a pusher's frames into samples, with the schemas that the agent has been sent."""
 
+import contextlib
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from rackloop.collectors.wire.frames import Delivery, Schema
 from rackloop.core.clock import EARLIEST, LATEST
 from rackloop.core.errors import BadInput
-from rackloop.core.keys import Keys
 from rackloop.core.samples import Samples
 from rackloop.core.series import UINT
 from rackloop.storage.catalogue import Catalogue
 
 _REMEMBERED_SERIES = 20_000_000
 _SCHEMA_OVERHEAD = 100  # what an entry costs, in series
+_LEARNT_AHEAD = 1 << 16  # series
+
+_Name = tuple[bytes, str]  # a schema's digest, and the host that its sender is bound to
 
 
 class UnknownSchemas(Exception):
@@ -34,8 +37,20 @@ class FrameDecoder:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._known: OrderedDict[tuple[bytes, str], _Known] = OrderedDict()
+        self._known: OrderedDict[_Name, _Known] = OrderedDict()
         self._size = 0
+        self._waiting: OrderedDict[object, tuple[list[Schema], str]] = OrderedDict()
+
+    @contextlib.contextmanager
+    def awaiting(self, delivery: Delivery, host: str) -> Iterator[None]:
+        """Lets its schemas be learnt with those of an earlier delivery. Any thread may call."""
+        ticket = object()
+        if delivery.schemas:
+            self._waiting[ticket] = delivery.schemas, host
+        try:
+            yield
+        finally:
+            self._waiting.pop(ticket, None)
 
     def decode(self, delivery: Delivery, host: str) -> tuple[Samples, Callable[[int], bytes]]:
         """The samples, and the key of any row, as `admit` takes them."""
@@ -71,20 +86,33 @@ class FrameDecoder:
         return samples, key_of
 
     def _learn(self, schemas: list[Schema], host: str) -> None:
-        """All at once, since registering new series costs a commit."""
-        if any(len(s.keys) != len(s.kinds) or max(s.kinds, default=0) > UINT for s in schemas):
+        """With those that wait, since registering new series costs a commit."""
+        if not all(map(_is_sound, schemas)):
             raise BadInput("a schema must give each of its series one known type")
-        named = (((schema.digest(), host), schema) for schema in schemas)
-        new = {name: schema for name, schema in named if name not in self._known}
-        keys = [key for schema in new.values() for key in schema.keys]
-        series, first = self._catalogue.register(Keys.of(keys), host), 0
-        for name, schema in new.items():
-            own = series[first : first + len(schema.keys)]
+        if not (new := self._unknown(schemas, host)):
+            return
+        ahead = 0
+        with contextlib.suppress(KeyError):  # no more are waiting
+            while ahead < _LEARNT_AHEAD:
+                _, (others, their_host) = self._waiting.popitem(last=False)
+                ahead += sum(len(schema.keys) + 1 for schema in others)
+                if all(map(_is_sound, others)):
+                    new |= self._unknown(others, their_host)
+        writers = [(schema.keys, bound) for (_, bound), schema in new.items()]
+        series = self._catalogue.register_for(writers)
+        for (name, schema), own in zip(new.items(), series, strict=True):
             refused = {int(own[row]): schema.keys[row] for row in np.flatnonzero(own < 0)}
             self._known[name] = _Known(own.tobytes(), schema.kinds, refused)
             self._size += len(own) + _SCHEMA_OVERHEAD
-            first += len(own)
+
+    def _unknown(self, schemas: list[Schema], host: str) -> dict[_Name, Schema]:
+        named = (((schema.digest(), host), schema) for schema in schemas)
+        return {name: schema for name, schema in named if name not in self._known}
 
     def _forget_unused(self) -> None:
         while self._size > _REMEMBERED_SERIES:
             self._size -= len(self._known.popitem(last=False)[1].kinds) + _SCHEMA_OVERHEAD
+
+
+def _is_sound(schema: Schema) -> bool:
+    return len(schema.keys) == len(schema.kinds) and max(schema.kinds, default=0) <= UINT

@@ -15,6 +15,7 @@ from rackloop.core.batch import Batch
 from rackloop.core.causes import Cause
 from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE
 from rackloop.core.config import Duration
+from rackloop.core.counters import Counters
 from rackloop.core.errors import BadInput, Damaged
 from rackloop.core.grid import Steps
 from rackloop.core.keys import Keys
@@ -30,6 +31,7 @@ from rackloop.storage.config import StoreConfig
 from rackloop.storage.promql.engine import Engine
 from rackloop.storage.promql.parse import selector_matchers
 from rackloop.storage.slots import Slots
+from rackloop.storage.store import Store
 from rackloop.storage.volume_index import job_hashes
 from tests.storage.naive import NOW, contents
 from tests.storage.test_catalogue import naive_match
@@ -373,10 +375,28 @@ def test_backups_hold_the_volumes_and_damage_stays_in_one(tmp_path):
 
     sql(source, "store.db", "DELETE FROM catalogue WHERE position = ?", key_chunks.packed(3) << 32)
     assert "log 9 of the catalogue lacks series" in verify(source).faults[0]
+    sql(source, "store.db", "DELETE FROM catalogue WHERE position = ?", 8 << 32)  # its arrivals
     with open_store(source) as store:
         assert watts(store, 'job:watts{job_id="3"}', NOW) == {"3": 3}
         with pytest.raises(Damaged, match="lacks series"):
             watts(store, "job:watts", NOW - 6 * DAY)
+
+
+@pytest.mark.parametrize("harm", ["DELETE FROM catalogue", "UPDATE catalogue SET chunk = x'00'"])
+def test_a_damaged_volume_is_read_as_it_arrived_so_that_writes_and_seals_go_on(tmp_path, harm):
+    config = StoreConfig(data=tmp_path)
+    with open_store(config) as store:
+        for job in range(9):
+            write(store, [job], NOW - HOUR)
+    sql(config, "store.db", f"{harm} WHERE position = ?", key_chunks.packed(0) << 32)
+    with Store.open(config, counters := Counters(), lambda: NOW) as store:
+        write(store, [1, 5], NOW)
+        store.seal()
+        assert not store.gauges()["rackloop_store_head_samples"]
+        assert watts(store, "job:watts", NOW) == {"1": 1, "5": 5}
+        assert len(watts(store, "job:watts", NOW - HOUR)) == store.catalogue.size // 4 == 9
+        assert counters.totals()[b"rackloop_store_damaged_total"]
+    assert "log 3" in verify(config).faults[0]
 
 
 def test_job_hashes_agree_with_their_definition():

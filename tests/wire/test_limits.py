@@ -79,8 +79,8 @@ def test_a_batch_travels_in_parts_that_the_counts_allow(monkeypatch):
 
 
 def test_the_schemas_of_a_delivery_are_registered_together(parse, monkeypatch):
-    calls, register = [], parse.catalogue.register
-    monkeypatch.setattr(parse.catalogue, "register", lambda *a: calls.append(a) or register(*a))
+    calls, register = [], parse.catalogue.register_for
+    monkeypatch.setattr(parse.catalogue, "register_for", lambda a: calls.append(a) or register(a))
     schemas = [Schema([b"a%d" % number, b"#bad"], bytes(2)) for number in range(50)]
     frame = Frame(1, NOW, [Vector(schema.digest(), bytes(16)) for schema in schemas])
     samples, key_of = FrameDecoder(parse.catalogue).decode(Delivery("s", [frame], schemas), "")
