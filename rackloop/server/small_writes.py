@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from rackloop.collectors.wire.line_protocol import LineOptions
 from rackloop.core.clock import Clock
+from rackloop.core.errors import TooLarge
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Admitted
 
@@ -59,7 +60,10 @@ class SmallWrites:
     def _decode(self, options: LineOptions, bodies: list[bytes]) -> Admitted:
         self._close(options, bodies)
         now_ns = self._clock()
-        admitted = self._parse(b"\n".join(bodies), options, now_ns)
+        try:
+            admitted = self._parse(b"\n".join(bodies), options, now_ns)
+        except TooLarge:
+            raise _Apart from None
         if len(bodies) > 1:
             unstamped = admitted.samples.series[admitted.samples.times == now_ns].tolist()
             if admitted.receipt.refused or len(set(unstamped)) < len(unstamped):

@@ -7,7 +7,7 @@ import pytest
 
 from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
 from rackloop.core.clock import EARLIEST
-from rackloop.core.errors import Unavailable
+from rackloop.core.errors import TooLarge, Unavailable
 from rackloop.core.series import format_series
 from rackloop.server.small_writes import SmallWrites
 from rackloop.storage.backends.sqlite import SqliteBackend
@@ -99,3 +99,10 @@ def test_an_outage_fails_all_of_them_and_no_later_one(desk):
     desk.down = False
     desk.write(f"c value=1i {T}")
     assert desk.stored == [("c", T, 1)]
+
+
+def test_a_limit_on_counts_applies_to_each_alone(desk, monkeypatch):
+    monkeypatch.setattr("rackloop.core.limits.NEW_SERIES", 2)
+    *small, large = desk.write(f"a value=1i {T}", f"b value=2i {T}", "c x=1,y=1,z=1")
+    assert (refusals(small), type(large)) == ([[], []], TooLarge)
+    assert desk.stored == [("a", T, 1), ("b", T, 2)]
