@@ -1,5 +1,8 @@
 import contextlib
+import signal
 import sqlite3
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import pytest
 from rackloop.core.clock import DAY
 from rackloop.core.config import Duration
 from rackloop.core.errors import BadInput, Damaged
+from rackloop.storage.backends.sqlite import SqliteBackend
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.store import Store
 from tests.storage.naive import NOW, batch_of
@@ -46,3 +50,24 @@ def test_sealing_and_retention_free_the_disk(tmp_path):
     with Store.open(config, clock=lambda: NOW + 2 * DAY) as store:
         store.tidy()
     assert size() < 200_000
+
+
+@pytest.mark.parametrize("at_the_limit", ["SIG_IGN", "SIG_DFL"], ids=["full disk", "crash"])
+def test_the_journal_outlasts_a_rewrite_that_breaks_off(tmp_path, at_the_limit):
+    records = [np.random.default_rng(seed).bytes(100_000) for seed in range(40)]
+    with contextlib.closing(SqliteBackend(tmp_path)) as backend:
+        backend.append_journal(1, 0, records)
+    program = f"""if True:
+        import pathlib, resource, signal
+        from rackloop.storage.backends.sqlite import SqliteBackend
+        backend = SqliteBackend(pathlib.Path({str(tmp_path)!r}))
+        backend.append_journal(1, 40, [b"last"])
+        signal.signal(signal.SIGXFSZ, signal.{at_the_limit})
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        backend.close()
+    """
+    status = subprocess.call([sys.executable, "-c", program])
+    assert status == (0 if at_the_limit == "SIG_IGN" else -signal.SIGXFSZ)
+    with contextlib.closing(SqliteBackend(tmp_path)) as backend:
+        assert list(backend.read_journal(1, 0)) == [*records, b"last"]
