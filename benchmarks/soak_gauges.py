@@ -14,8 +14,16 @@ class _MallocInfo(ctypes.Structure):
 
     _fields_ = [
         ("before", ctypes.c_size_t * 7),
-        *((name, ctypes.c_size_t) for name in ("used", "free", "after")),
+        ("used", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
     ]
+
+
+def heap_megabytes():
+    """In use in this process. A leak shows here before it has used up what malloc keeps free."""
+    ask = ctypes.CDLL(None).mallinfo2
+    ask.restype = _MallocInfo
+    return ask().used / MB
 
 
 class Gauges:
@@ -29,14 +37,6 @@ class Gauges:
         self.note(when, f"{name}: memory, MB", process.memory_info().rss / MB)
         self.note(when, f"{name}: open files", process.num_fds())
         self.note(when, f"{name}: threads", process.num_threads())
-
-    def note_own_heap(self, when):
-        """A leak shows here long before it has used up what malloc keeps free."""
-        ask = ctypes.CDLL(None).mallinfo2
-        ask.restype = _MallocInfo
-        heap = ask()
-        self.note(when, "malloc: in use, MB", heap.used / MB)
-        self.note(when, "malloc: kept free, MB", heap.free / MB)
 
     def note_store(self, when, folder):
         def size(pattern):

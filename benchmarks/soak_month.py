@@ -14,7 +14,7 @@ from collections import Counter
 import numpy as np
 import psutil
 
-from benchmarks.soak_gauges import MB, Gauges
+from benchmarks.soak_gauges import MB, Gauges, heap_megabytes
 from benchmarks.soak_traffic import FIRST_JOB, JOB_SENSORS, OF_JOBS, STEADY, Traffic
 from rackloop.analytics.evaluation import aligned_steps
 from rackloop.analytics.storing import MARK
@@ -36,7 +36,7 @@ JOBS_A_PERIOD = 6  # with series of their own; they fill a volume in four and a 
 KEYSPACE = "soak"
 # Series, hourly rollups and jobs' aggregates are kept for good.
 GROWING = {"series", "series of jobs", "store files, MB", "blobs in Cassandra, MB"}
-UNJUDGED = {*GROWING, "malloc: kept free, MB"}  # which counts in the process's memory
+BUSIEST = "volumes in memory, after a query"  # which depends on the jobs that chance picks
 QUERIES = [
     ("sum(rate(soak_steady[1h]))", 30 * DAY),
     ("count(soak_churning)", DAY),
@@ -76,11 +76,12 @@ class Month:
         return self.site.agent.readings(*question)
 
     def live_a_day(self, day, is_disturbed):
-        site, room = self.site, self.room
+        site, room, hourly = self.site, self.room, []
         for hour in range(24):
             room.is_overheating = hour == 12
             for _ in range(HOUR // PERIOD_NS):
                 self._period()
+            hourly.append((heap_megabytes(), self._volumes_in_memory()))
             site.summariser.work()
             site.runner.report()
             expression, span_ns = QUERIES[hour % len(QUERIES)]
@@ -95,6 +96,9 @@ class Month:
                 site.reload()
             if hour % 6 == 5:
                 self._measure(day + (hour + 1) / 24)
+        heap, volumes = np.min(hourly, axis=0)
+        self.gauges.note(day + 1, "a day's lowest: malloc's heap in use, MB", heap)
+        self.gauges.note(day + 1, "a day's lowest: volumes in memory", volumes)
         self._measure_the_backend(day + 1)
         self._close_the_books(day)
 
@@ -104,7 +108,9 @@ class Month:
         self.traffic.late(now_ns, LATE_DAYS * DAY - HOUR, MINUTE)
         self.traffic.start_jobs(now_ns + np.array([1, 2]) * PERIOD_NS // 2, JOBS_A_PERIOD)
         if now_ns % (4 * HOUR) == 0:
-            self.traffic.late_for_a_job(now_ns, LATE_DAYS * DAY - HOUR, PERIOD_NS // 2)
+            recent = LATE_DAYS * DAY // PERIOD_NS * JOBS_A_PERIOD
+            among = None if now_ns % (3 * DAY) == 0 else recent
+            self.traffic.late_for_a_job(now_ns, LATE_DAYS * DAY - HOUR, PERIOD_NS // 2, among)
         assert not site.period().refused
         self.failed_periods += any(guard.error or guard.faults for guard in site.guards)
         self.periods_over_budget += sum(self.room.caps.values.values()) > 2600
@@ -113,14 +119,12 @@ class Month:
         gc.collect()
         self.gauges.note_process(day, "process", psutil.Process())
         self.gauges.note(day, "Python's objects, thousands", sys.getallocatedblocks() / 1000)
-        self.gauges.note_own_heap(day)
         figures = self.site.store.gauges()
         days = self.site.store.days(0, self.room.now_ns)
         self.gauges.note(day, "parts of raw days", sum(len(each.raw) for each in days))
         for name in ("series", "journals"):
             self.gauges.note(day, name, figures[f"rackloop_store_{name}"])
         self.gauges.note(day, "series of jobs", figures["rackloop_store_job_series"])
-        self.gauges.note(day, "volumes in memory, when idle", self._volumes_in_memory())
 
     def _volumes_in_memory(self):
         catalogue = self.site.store.catalogue
@@ -130,7 +134,7 @@ class Month:
         job, end_ns, totals = self._random.choice(self.old_jobs)
         found = self._daily_totals(f'{OF_JOBS}{{job_id="{job}"}}', Steps.at(end_ns))
         self.answers[found == [totals]] += 1
-        self.gauges.note(day, "volumes in memory, after a query", self._volumes_in_memory())
+        self.gauges.note(day, BUSIEST, self._volumes_in_memory())
 
     def _measure_the_backend(self, day):
         if not self.cluster:
@@ -214,7 +218,7 @@ def run(folder, days, cluster=None):
             month.live_a_day(day, is_disturbed=day < days // 3)
         site.store.tidy()
         edges = [round(days * share) for share in (0.4, 0.6, 0.8, 1)]
-        amiss = month.gauges.report(edges, "days", UNJUDGED) + month.reconcile()
+        amiss = month.gauges.report(edges, "days", {*GROWING, BUSIEST}) + month.reconcile()
     logging.getLogger().removeHandler(complaints)
     print(f"{days} days took {time.process_time() - began_s:.0f} CPU-seconds.\n")
     return amiss + list(complaints.seen)

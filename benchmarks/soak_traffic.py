@@ -44,9 +44,10 @@ class Traffic:
         self._write(OF_JOBS, np.arange(max(0, self.job_series - new), self.job_series + new), times)
         self.job_series += new
 
-    def late_for_a_job(self, now_ns, most_ns, grain_ns):
-        """For any that there has been, whose series must be found again and not made twice."""
-        first = self._random.integers(self.job_series // JOB_SENSORS) * JOB_SENSORS
+    def late_for_a_job(self, now_ns, most_ns, grain_ns, among=None):
+        """For one of the last so many, or any. Its series must be found, and not made again."""
+        jobs = self.job_series // JOB_SENSORS
+        first = (jobs - 1 - self._random.integers(min(jobs, among or jobs))) * JOB_SENSORS
         times = now_ns - self._random.integers(0, most_ns, 2)
         self._write(OF_JOBS, first + np.arange(JOB_SENSORS), times // grain_ns * grain_ns)
 
