@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackloop.analytics.jobs.coverage import covered_seconds
 from rackloop.analytics.jobs.meter import read_meter
 from rackloop.analytics.jobs.placements import Nodes, look_up
 from rackloop.analytics.jobs.scene import Scene, scenes
@@ -64,7 +65,7 @@ class _Books:
         sensors.budget.check()
         meter, whole = read_meter(sensors, window), window.whole(np.zeros(1, np.int64))
         self._of_meters += meter.integrals(whole)[:, 0]
-        self._metered_seconds += meter.complete_seconds(whole).sum()
+        self._metered_seconds += covered_seconds(sensors, meter, whole).sum()
         tiles = cut(*whole, *meter.tiles)
         unmetered = tiles.take(~meter.covers(tiles))
         self._resolution_ns = max(self._resolution_ns, sensors.resolution_ns(window))
@@ -102,7 +103,7 @@ class _Books:
         columns = (
             scene.by_placement(scene.stays.seconds * scene.core_shares),
             scene.spans.seconds,
-            scene.power.complete_seconds(scene.spans).sum(axis=0),
+            covered_seconds(self._sensors, scene.power, scene.spans).sum(axis=0),
             *scene.charges(),
             *scene.joules(),
         )

@@ -8,7 +8,7 @@ import numpy as np
 from rackloop.analytics.jobs.curves import Curves
 from rackloop.analytics.jobs.recipes import Term
 from rackloop.analytics.jobs.spans import Spans, Window, cut, overlaps, ranges, ratio, sums
-from rackloop.core.arrays import Floats, Ints, Mask, offsets_of
+from rackloop.core.arrays import Floats, Ids, Ints, Mask, offsets_of
 from rackloop.core.clock import MICROSECOND
 from rackloop.core.labels import LabelTable
 
@@ -21,6 +21,7 @@ class Layer(NamedTuple):
     labels: LabelTable
     places: Ints
     curves: Curves
+    series: Ids  # none unless they are stored ones
 
 
 class Strands(NamedTuple):
@@ -92,13 +93,18 @@ class Measured:
         which, _, common = overlaps(spans, self.tiles)
         return sums(which, common.seconds, spans.size)
 
-    def complete_seconds(self, spans: Spans) -> Floats:
-        """For each source and span. While a part of a sum is silent, time counts in proportion."""
+    def most_parts(self, spans: Spans) -> Floats:
+        """For each source and span, the most things that were added up at once."""
+        which, tile, _ = overlaps(spans, self.tiles)
+        most = np.zeros((self.sources, spans.size))
+        np.maximum.at(most, (self._chosen[tile], which), self._parts[tile])
+        return most
+
+    def complete_seconds(self, spans: Spans, due: Floats) -> Floats:
+        """For each source and span. Time counts by the share of the `due` parts that it has."""
         which, tile, common = overlaps(spans, self.tiles)
         cells, size = self._chosen[tile] * spans.size + which, self.sources * spans.size
-        most = np.zeros(size)
-        np.maximum.at(most, cells, self._parts[tile])
-        seconds = common.seconds * self._parts[tile] / most[cells]
+        seconds = common.seconds * self._parts[tile] / due.ravel()[cells]
         return sums(cells, seconds, size).reshape(self.sources, spans.size)
 
     def means(self, spans: Spans) -> Floats:

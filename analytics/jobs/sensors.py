@@ -30,8 +30,9 @@ from rackloop.storage.summaries import WIDTHS_NS, Summaries
 SAMPLING_NS = 10 * SECOND  # of an expression that is no sum of stored series
 TARIFF_NS = 5 * MINUTE  # between two looks at the price
 TARIFF_LOOKBACK_NS = 65 * MINUTE
+MOST_SAMPLES = 1 << 25  # of one read
 
-_MOST_SAMPLES = 1 << 25
+_NO_SERIES = np.zeros(0, np.int32)
 # Debian's Slurm can run several nodes on one host, and then names them in the cgroups' paths.
 _ON_NODE = 'label_replace({}, "host", "$1", "slurm_node", "(.+)")'.format
 _EVIDENCE = {
@@ -160,7 +161,8 @@ class Sensors:
         for term in recipe:
             wanted = np.flatnonzero(places.wanted)
             if term.is_constant:
-                layers.append(Layer(source, term, LabelTable(0, {}), wanted, _ones(window, wanted)))
+                ones = _ones(window, wanted)
+                layers.append(Layer(source, term, LabelTable(0, {}), wanted, ones, _NO_SERIES))
             elif len(wanted) and (term.sampled or self.exists(term.matchers)):
                 layer = Layer(source, term, *self._read(term, window, places, coarse))
                 layers.append(layer)
@@ -174,7 +176,7 @@ class Sensors:
 
     def _read(
         self, term: Term, window: Window, places: Places, coarse: bool
-    ) -> tuple[LabelTable, Ints, Curves]:
+    ) -> tuple[LabelTable, Ints, Curves, Ids]:
         self.budget.check()
         narrowing = []
         if places.label and all(places.label != each[0] for each in term.renamings):
@@ -194,23 +196,25 @@ class Sensors:
         rows = np.flatnonzero((found >= 0) & places.wanted[found])
         if term.sampled:
             curves = Curves.of(Points.of(grid, rows), longest_ns=SAMPLING_NS, by_pace=False)
+            series = _NO_SERIES
         else:
-            curves = self._curves(term, series[rows], window, coarse)
+            series = series[rows]
+            curves = self._curves(term, series, window, coarse)
         self.samples += len(curves.times)
-        return labels.take(rows), found[rows], curves
+        return labels.take(rows), found[rows], curves, series
 
     def _curves(self, term: Term, series: Ids, window: Window, coarse: bool) -> Curves:
         start_ns = window.start_ns - max(CONTEXT_NS, term.longest_ns)
         end_ns = window.end_ns + max(LONGEST_STEP_NS, term.longest_ns)
         if not (width_ns := self.resolution_ns(window) or coarse * WIDTHS_NS[0]) or not len(series):
-            runs = self.store.read(series, start_ns, end_ns, _MOST_SAMPLES)
+            runs = self.store.read(series, start_ns, end_ns, MOST_SAMPLES)
             return Curves.of(Points.of_runs(runs), term.is_counter, term.longest_ns)
         start_ns, end_ns = (
             (start_ns // width_ns - 1) * width_ns,
             (end_ns // width_ns + 1) * width_ns,
         )
         fields = COUNTER_FIELDS if term.is_counter else GAUGE_FIELDS
-        pieces = self.store.summaries(series, start_ns + 1, end_ns, width_ns, fields, _MOST_SAMPLES)
+        pieces = self.store.summaries(series, start_ns + 1, end_ns, width_ns, fields, MOST_SAMPLES)
         rollups = Summaries.of(pieces, len(series), fields)
         return Curves.of_rollups(rollups, width_ns, term.is_counter, term.longest_ns)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rackloop.analytics.jobs.coverage import covered_seconds
 from rackloop.analytics.jobs.placements import Nodes, Placements
 from rackloop.analytics.jobs.scene import Scene, scenes
 from rackloop.analytics.jobs.sensors import Sensors
@@ -100,7 +101,8 @@ class Totals:
         """The scene's placements that are `mine` are the `own` ones here."""
         self.joules[:, own] += scene.joules()[:, mine]
         self.charges[:, own] += scene.charges()[:, mine]
-        self.power_seconds[:, own] += scene.power.complete_seconds(scene.spans.take(mine))
+        covered = covered_seconds(scene.sensors, scene.power, scene.spans.take(mine))
+        self.power_seconds[:, own] += covered
         ceded = scene.stays.seconds * (1 - scene.core_shares)
         self.ceded_seconds[own] += scene.by_placement(ceded)[mine]
         resolution_ns = scene.sensors.resolution_ns(scene.window)

@@ -126,6 +126,47 @@ def test_a_silent_part_of_a_sum_lowers_the_coverage(site):
     assert summary.coverage_ratio == 0.75
 
 
+def sockets(site, seconds, numbers, **labels):
+    for socket in numbers:
+        site.put("rapl_power_watts", seconds, 100, host="n1", socket=socket, **labels)
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize(("days", "coverage"), [(0, 0.5), (2, 0.5), (29, 0.5), (32, 1)])
+def test_a_part_that_is_silent_throughout_is_missed_for_a_month(site, days, coverage, is_sealed):
+    sockets(site, every(10, 0, 500) - days * DAY_S, "01")
+    sockets(site, every(10, 1000, 2000), "0")
+    site.put("rapl_power_watts", HOUR, 100, host="n2", socket="0")
+    site.run("1", "n1", 1000, 2000)
+    site.run("2", "n2", 1000, 2000)
+    if is_sealed:
+        site.age(1)
+    stored = site.background()
+    assert (stored["1"].coverage_ratio, stored["2"].coverage_ratio) == (coverage, 1)
+    assert stored["1"].energy_joules == approx(100_000)
+    assert stored["1"].extrapolated_joules == approx(100_000 / coverage - 100_000)
+    assert site.report(0, DAY_S).jobs.coverage_ratio == (coverage + 1) / 2
+
+
+@pytest.mark.parametrize(("working", "coverage"), [("01", 1), ("0", 0.75), ("", 0.5)])
+def test_silent_gpus_are_missed_and_their_instances_are_not(site, working, coverage):
+    sockets(site, [*HOUR - DAY_S, *HOUR], "01")
+    for gpu, instance in itertools.product("01", "12"):
+        site.put("DCGM_FI_DEV_POWER_USAGE", HOUR - DAY_S, 9, host="n1", gpu=gpu, GPU_I_ID=instance)
+    for gpu in working:
+        site.put("DCGM_FI_DEV_POWER_USAGE", HOUR, 9, host="n1", gpu=gpu)
+    site.run("1", "n1", 0, 1000)
+    assert site.summary("1").coverage_ratio == coverage
+
+
+@pytest.mark.parametrize("label", ["cluster", "room"])
+def test_parts_whose_labels_changed_are_not_missed(site, label):
+    sockets(site, [*every(10, -9000, -5000), *every(10, -1990, 1000)], "01")
+    sockets(site, every(10, -4990, -2000), "01", **{label: "alpha"})
+    site.run("1", "n1", 0, 1000)
+    assert site.summary("1").coverage_ratio == 1
+
+
 def test_two_collectors_of_one_sensor_count_once(site):
     site.power("n1", HOUR, 200, db="a")
     site.power("n1", HOUR + 3, 200, db="b")
