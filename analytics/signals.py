@@ -137,9 +137,7 @@ class Source(NamedTuple):
 
     def total(self) -> str:
         own = by_host(live(self.expr))
-        if not self.plus:
-            return own
-        return f"(({own} + on (cluster, host) group_left {by_host(live(self.plus))}) or {own})"
+        return f"add_by_node({own}, {by_host(live(self.plus))})" if self.plus else own
 
 
 def by_host(expression: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from rackloop.analytics import grids
 from rackloop.analytics.signals import FRESH_NS
 from rackloop.controllers.loop import FRESH_INTERVALS, Site
-from rackloop.controllers.namesakes import own_by_slurm
+from rackloop.controllers.namesakes import own_by_slurm, spoken
 from rackloop.controllers.power.sensing import COOLING_LOST, lost_cooling, uncooled_racks
 from rackloop.controllers.power.status import last_period
 from rackloop.controllers.scheduling.config import POWER, AdmissionConfig
@@ -52,6 +52,9 @@ class Sensing:
         lookback_ns = max(FRESH_INTERVALS * self._config.interval, FRESH_NS)
         meters = grids.without_empty_rows(site.grid(POWER, Steps.at(time_ns), lookback_ns))
         own = own_by_slurm(cluster, inventory.row_of, meters.labels, site)
+        if own.labels and not (own.doubt or any(map(own.counts, own.labels))):
+            # That may be an earlier name of this very cluster.
+            own = own._replace(doubt=f"its nodes' meters all belong to {spoken(own.labels)}")
         watts = self._watts(own.series(meters))
         lost, members = uncooled_racks(lost_cooling(site, time_ns), own), defaultdict(list)
         for row, rack in self._labelled.items() if lost else ():

@@ -38,6 +38,7 @@ _COMPARISONS: dict[str, np.ufunc] = {
     ">": np.greater,
     ">=": np.greater_equal,
 }
+_HOST, _NODE = Grouping(("host",), False), Grouping(("cluster", "host"), False)
 
 
 def operate(
@@ -61,12 +62,40 @@ def or_by_node(left: Grid, right: Grid, budget: Budget) -> Grid:
     left, right = without_empty_rows(left), without_empty_rows(right)
     if not (left.labels.size and right.labels.size):
         return left if left.labels.size else right
-    host, node = Grouping(("host",), False), Grouping(("cluster", "host"), False)
-    of_any = take(left, np.flatnonzero(left.labels.column("cluster").codes == 0))
-    matched = _matched(node, right, left) | _matched(host, right, of_any)
-    unlabelled = right.labels.column("cluster").codes == 0
-    matched[unlabelled] = _matched(host, right, left)[unlabelled]
+    of_any = take(left, np.flatnonzero(_lacks_cluster(left)))
+    matched = _matched(_NODE, right, left) | _matched(_HOST, right, of_any)
+    unlabelled = _lacks_cluster(right)
+    matched[unlabelled] = _matched(_HOST, right, left)[unlabelled]
     return _union(left, right, matched, budget)
+
+
+def add_by_node(left: Grid, right: Grid) -> Grid:
+    """Each series plus the mean of its node's on the right, if it has any."""
+    left, right = without_empty_rows(left), without_empty_rows(right)
+    added, is_matched = _mean_of_matches(_NODE, left, right)
+    spare = replace(right, present=right.present & ~_matched(_NODE, right, left))
+    if (spare := without_empty_rows(spare)).labels.size:
+        of_any = take(spare, np.flatnonzero(_lacks_cluster(spare)))
+        loose = [_mean_of_matches(_HOST, left, each)[0] for each in (spare, of_any)]
+        added = np.where(is_matched, added, np.where(_lacks_cluster(left)[:, None], *loose))
+    return merge_duplicates(replace(left, labels=unnamed(left.labels), values=left.values + added))
+
+
+def _lacks_cluster(grid: Grid) -> Mask:
+    lacks: Mask = grid.labels.column("cluster").codes == 0
+    return lacks
+
+
+def _mean_of_matches(matching: Grouping, grid: Grid, other: Grid) -> tuple[Floats, Mask]:
+    """For each cell of `grid`, or 0; and whether it has any."""
+    groups, other_groups, count = _match(matching, grid, other)
+    totals, counts = np.zeros((2, count, grid.steps.size))
+    order, offsets = sort_by_group(other_groups, count)
+    if len(used := np.flatnonzero(np.diff(offsets))):
+        present = other.present[order]
+        totals[used] = np.add.reduceat(np.where(present, other.values[order], 0), offsets[used])
+        counts[used] = np.add.reduceat(present, offsets[used], dtype=np.float64)
+    return (totals / counts.clip(1))[groups], (counts > 0)[groups]
 
 
 def _filters(node: Binary) -> bool:

@@ -15,7 +15,7 @@ from rackloop.core.grid import Grid, Steps
 from rackloop.core.labels import LabelTable
 from rackloop.core.series import NAME
 from rackloop.storage.promql import aggregations, nodes, pointwise, vectors, windows
-from rackloop.storage.promql.binary import operate, or_by_node
+from rackloop.storage.promql.binary import add_by_node, operate, or_by_node
 from rackloop.storage.promql.budget import COPYING_POINT_BYTES, Budget
 from rackloop.storage.promql.histograms import reduce_buckets
 from rackloop.storage.promql.relabelling import label_join, label_replace
@@ -187,10 +187,13 @@ class Evaluator:
                 return np.full(steps.size, math.pi)
             case "time", _:
                 return _seconds(steps)
-            case "or_by_node", [first, second]:
+            case "or_by_node" | "add_by_node", [first, second]:
                 left = self._vector(first, steps)
                 with self.budget.holding(left.values.nbytes):
-                    return or_by_node(left, self._vector(second, steps), self.budget)
+                    right = self._vector(second, steps)
+                    if function == "add_by_node":
+                        return add_by_node(left, right)
+                    return or_by_node(left, right, self.budget)
             case "vector", _:
                 return single_row(self._scalars(arguments, steps)[0], steps)
             case "timestamp", [nodes.Selector() as selector]:

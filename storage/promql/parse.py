@@ -24,7 +24,7 @@ FUNCTIONS = """
     abs absent absent_over_time acos acosh asin asinh atan atanh avg_over_time ceil changes clamp
     clamp_max clamp_min cos cosh count_over_time day_of_month day_of_week day_of_year days_in_month
     deg delta deriv exp floor histogram_fraction histogram_quantile hour idelta increase irate
-    integral_over_time or_by_node
+    integral_over_time add_by_node or_by_node
     label_join label_replace last_over_time ln log10 log2 max_over_time min_over_time minute month
     pi predict_linear present_over_time quantile_over_time rad rate resets round scalar sgn sin
     sinh sort sort_desc sqrt stddev_over_time stdvar_over_time sum_over_time tan tanh time

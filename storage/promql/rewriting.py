@@ -38,7 +38,7 @@ def push_down(node: nodes.Node, matcher: Matcher) -> nodes.Node:
             return narrow(node, [matcher])
         case nodes.Call("label_join" | "label_replace", [_, written, *_]):
             passes = written != nodes.String(matcher.label)
-        case nodes.Call("or_by_node"):
+        case nodes.Call("add_by_node" | "or_by_node"):
             passes = matcher.label == "host"
         case nodes.Call(function=function):
             passes = function not in _OPAQUE and not (

@@ -19,6 +19,7 @@ _VECTOR = library.ValueType.Vector
 library.register_extra_functions(
     [
         library.Function("integral_over_time", [_RANGE, _SCALAR], _VECTOR, 1),
+        library.Function("add_by_node", [_VECTOR, _VECTOR], _VECTOR, 0),
         library.Function("or_by_node", [_VECTOR, _VECTOR], _VECTOR, 0),
     ]
 )

@@ -76,6 +76,31 @@ def test_each_namesake_falls_back_by_itself_and_one_node_counts_once(site, first
 
 
 @pytest.mark.parametrize(
+    ("cpus", "gpus", "signal"),
+    [
+        ({"alpha": 100}, {"none": 500}, {"alpha": 600}),
+        ({"none": 100}, {"alpha": 500}, {"": 600}),
+        ({"alpha": 100}, {"alpha": 500, "none": 500}, {"alpha": 600}),
+        ({"alpha": 100}, {"beta": 500}, {"alpha": 100, "beta": 500}),
+        ({"none": 100, "beta": 200}, {"beta": 500}, {"": 100, "beta": 700}),
+        ({"alpha": 100}, {}, {"alpha": 100}),
+    ],
+)
+def test_gpus_count_though_only_some_sensors_name_the_cluster(site, cpus, gpus, signal):
+    put(site, "rapl_power_watts", **cpus)
+    put(site, "DCGM_FI_DEV_POWER_USAGE", **gpus)
+    found = site.series.table('signal:power_watts{host="n0"}', 0, 0, by="cluster")
+    assert found == {cluster: [watts] for cluster, watts in signal.items()}
+
+
+def test_the_power_signal_outlasts_a_new_name_of_the_rack(site):
+    put(site, "rapl_power_watts", none=100)
+    for rack in ("old", "new"):
+        site.series.put("DCGM_FI_DEV_POWER_USAGE", [500], host="n0", rack=rack)
+    assert site.series.table("signal:power_watts", 0, 0, by="host") == {"n0": [600]}
+
+
+@pytest.mark.parametrize(
     ("given", "readings", "jobs", "watts"),
     [
         ("alpha", {"alpha": 300, "beta": 900}, [], 300),
@@ -134,7 +159,7 @@ def test_another_cluster_s_lost_rack_caps_no_node(site, lost, uncooled):
         ({"alpha": 300, "beta": 900}, [], "300.0", False),
         ({"another name": 300}, [], "300.0", False),
         ({"none": 300, "beta": 900}, [job("beta")], "300.0", False),
-        ({"beta": 900}, [job("beta")], "nan", False),
+        ({"beta": 900}, [job("beta")], "nan", True),
         ({"x": 300, "y": 900}, [], "nan", True),
     ],
 )
