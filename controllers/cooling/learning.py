@@ -67,6 +67,11 @@ class Lag:
     def restore(self, racks: Sequence[str], errors: Floats) -> None:
         self._memory.restore(racks, slice(LAGS, None), errors)
 
+    def pause(self, seconds: float) -> None:
+        """Pumps and valves may have changed while nobody looked."""
+        racks, errors = self.errors()
+        self.restore(racks, errors * np.exp(-seconds / _LAG_MEMORY_S))
+
     def follow(
         self, racks: Sequence[str], before: Floats, leader: Floats, change: Floats, seconds: float
     ) -> tuple[Floats, Floats]:

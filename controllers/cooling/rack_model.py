@@ -46,12 +46,12 @@ class RackModel:
         self._racks, self._parts = Memory(3), Memory(7)
         self._heat = JobHeat()
         self._now_s = self._lesson_s = -np.inf
+        self._restored_s = np.inf  # when the restored lessons were made, until the next update
 
     def lessons(self) -> Lessons:
         (racks, water), (_, part) = self._water_lag.errors(), self._part_lag.errors()
-        return Lessons(
-            racks, water, part, *self._parts.known(_PEAK), self._heat.kinds, self._heat.table
-        )
+        of_jobs = self._heat.kinds, self._heat.table
+        return Lessons(racks, water, part, *self._parts.known(_PEAK), *of_jobs, self._now_s)
 
     def restore(self, lessons: Lessons) -> None:
         """Those of a rack or a part that is no more are never asked for."""
@@ -59,9 +59,14 @@ class RackModel:
         self._part_lag.restore(lessons.racks, lessons.part_errors)
         self._parts.restore(lessons.parts, _PEAK, lessons.peaks)
         self._heat.kinds, self._heat.table = lessons.kinds, lessons.heat
+        self._restored_s = lessons.time_s
 
     def update(self, seen: Observation, sensors: Sensors) -> Outlook:
         now_s = sensors.time_ns / SECOND
+        if now_s > self._restored_s:  # old peaks stay, since they only make it cool earlier
+            self._water_lag.pause(now_s - self._restored_s)
+            self._part_lag.pause(now_s - self._restored_s)
+        self._restored_s = np.inf
         # After a long pause, or a step back of the clock, everything has settled.
         seconds = min(now_s - self._now_s, _OFFSET_S) if now_s > self._now_s else _OFFSET_S
         self._now_s = now_s

@@ -13,8 +13,9 @@ from tests.controllers import test_cooling_loop as live
 from tests.controllers.test_predictive import Rack, rack_that_knows_jobs
 
 
-def restarted(rack):
-    stored, rack.policy = rack.policy.model.lessons().encode(), Predictive(35, 45, 0.2, 0.5)
+def restarted(rack, days=0):
+    lessons, rack.policy = rack.policy.model.lessons(), Predictive(35, 45, 0.2, 0.5)
+    stored = lessons._replace(time_s=lessons.time_s - days * 86_400).encode()
     rack.policy.model.restore(Lessons.decode(stored))
     return rack
 
@@ -29,12 +30,13 @@ def test_a_successor_knows_which_jobs_are_hot_though_parts_were_missing(kind, re
     assert rack.reason == reason
 
 
-def test_a_successor_knows_the_water_s_lag():
+@pytest.mark.parametrize(("days", "lag_s"), [(0, 400), (0.5, 400), (60, 90)])
+def test_a_successor_knows_the_water_s_lag_unless_that_is_old(days, lag_s):
     rack = Rack(lag_s=400)
     for rack.rise[:] in (25, 30, 25):
         rack.run(40)
-    restarted(rack).run()
-    assert rack.policy.outlook.water_lag_s[0] == pytest.approx(400, rel=0.15)
+    restarted(rack, days).run()
+    assert rack.policy.outlook.water_lag_s[0] == pytest.approx(lag_s, rel=0.15)
 
 
 def test_damaged_lessons_are_refused():
@@ -45,6 +47,7 @@ def test_damaged_lessons_are_refused():
         good._replace(parts=good.parts[1:]),
         good._replace(water_errors=good.water_errors[1:]),
         good._replace(kinds=good.kinds[::-1]),
+        good._replace(time_s=np.nan),
         good._replace(heat=good.heat * np.nan),
     ]
     others = [b"{}", MAGIC + zlib.compress(b"\xc1"), stored[:-9] + bytes(9)]
