@@ -457,6 +457,21 @@ def test_the_firmwares_limit_is_not_written_back(bench, kernel, site, firmware, 
     assert not RecordFile(bench.root / "state/frequency.json").saved.originals
 
 
+def test_a_crash_while_the_ceiling_is_lifted_does_not_lose_the_sites(bench, kernel):
+    def die_after(text):
+        del kernel["policy0"]
+        write_files(bench.root / POLICIES, {"policy0/scaling_max_freq": int(text)})
+        raise SystemExit
+
+    write_files(bench.root / POLICIES, {"policy0/scaling_max_freq": 1_600_000})
+    kernel["policy0"] = die_after
+    with pytest.raises(SystemExit):
+        bench.send("set", 1.2e9, "frequency")
+    assert policy_megahertz(bench.root)[0] == 3000
+    bench.start()
+    assert policy_megahertz(bench.root) == [1600, 3000, 3000, 3000]
+
+
 @pytest.mark.parametrize("switch", [{"boost": 0}, {"../intel_pstate/no_turbo": 1}])
 def test_a_release_while_turbo_is_off_does_not_keep_it_out(bench, kernel, switch):
     write_files(bench.root / POLICIES, switch | {"policy0/cpuinfo_max_freq": 2_400_000})
