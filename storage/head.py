@@ -124,7 +124,8 @@ class Head:
 
     def counts(self, series: Ids) -> Ids:
         with self._lock:
-            return self._chains[self._numbers.find(series), _COUNT]
+            counts: Ids = self._chains[self._numbers.find(series), _COUNT]
+        return counts
 
     def _chains_of(self, series: Ids) -> Ids:
         with self._lock:

@@ -62,7 +62,7 @@ class RedfishNode:
         elif wanted != before.highest and wanted < allowed:  # the others stand for no limit
             watts = round(wanted)
         # Some BMCs can change their limit, and not remove it.
-        choices = [watts] if watts else [None, math.floor(min(wanted, allowed))]
+        choices: list[int | None] = [watts] if watts else [None, math.floor(min(wanted, allowed))]
         fault = ""
         if place.limit(resource).watts != watts:
             fault = await self._patch(choices, watts or before.highest, resource, etag)
