@@ -50,6 +50,7 @@ _MAIL_HEADERS = {
         "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     ),
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",  # its address may hold a browser's secret
     "Cache-Control": "no-store",
 }
 _GLANCE_S = 0.05

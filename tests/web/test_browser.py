@@ -303,11 +303,15 @@ def test_a_simulation_says_so_and_offers_its_faults(tab, agent):
     page = tab.page
     page.goto("about:blank")
     page.route("**/api/rackloop/pages", lambda route: route.fulfill(json=site))
-    page.route("**/api/rackloop/demo", lambda route: route.fulfill(json={"faults": [fault]}))
+    status = {"faults": [fault], "mails": [{"number": 1, "time_ns": 0, "subject": "No flow"}]}
+    page.route("**/api/rackloop/demo", lambda route: route.fulfill(json=status))
     page.route("**/api/rackloop/demo/faults", set_off)
     expect(tab.open("jobs").locator(".simulated")).to_contain_text("Simulated")
     page.get_by_role("button", name="Fail a pump").click()
     expect(page.get_by_role("button", name="Mend it")).to_be_visible()
+    page.get_by_role("button", name="Mail (1)").click()
+    query = page.get_by_role("link", name="No flow").get_attribute("href").partition("?")[2]
+    assert call(agent, "GET", f"/api/rackloop/status?{query}", token=None).status == 200
     page.goto("about:blank")
     page.unroute_all()
 

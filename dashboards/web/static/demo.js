@@ -6,11 +6,14 @@ import { exactClock, seconds } from "./format.js";
 
 async function showMail() {
   const { mails } = await get("demo");
+  // A link carries no header, and the cookie opens no data.
+  const p = localStorage.getItem("reader");
+  const href = (number) => withQuery("api/rackloop/demo/mail", { number, p });
   const row = ({ number, time_ns, subject }) =>
     h(
       "p",
       h("span.muted", `${exactClock(seconds(time_ns))} `),
-      h("a", { href: withQuery("api/rackloop/demo/mail", { number }), target: "_blank" }, subject),
+      h("a", { href: href(number), target: "_blank" }, subject),
     );
   dialog(
     "Mail",
