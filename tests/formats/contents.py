@@ -14,6 +14,7 @@ from rackloop.analytics.notifying.saving import SavedState
 from rackloop.collectors.actuators.record import RecordFile
 from rackloop.collectors.packing import values_of
 from rackloop.collectors.spool import Spool
+from rackloop.controllers.cooling.lessons import Lessons
 from rackloop.controllers.heartbeats import Heartbeat
 from rackloop.controllers.power.ledger import Ledger
 from rackloop.controllers.scheduling.report import Report
@@ -21,8 +22,9 @@ from rackloop.core import applications, control, power
 from rackloop.core.clock import DAY, EARLIEST, LATEST
 from rackloop.core.config import Config
 from rackloop.core.hints import Posted
+from rackloop.core.labels import Matcher
 from rackloop.core.operator_state import Health, Pause
-from rackloop.core.series import format_series, key_labels
+from rackloop.core.series import NAME, format_series, key_labels
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.jobs.table import JobTable
 from rackloop.storage.store import Store
@@ -30,6 +32,7 @@ from rackloop.storage.summaries import WIDTHS_NS, Field
 from tests.soak.room import HOSTS
 
 START_NS = 20_000 * DAY
+FILLER = "filler"  # the metric that fills a volume of job series, and has no samples
 
 
 def opened(folder, now_ns):
@@ -42,7 +45,7 @@ def plain(value):
 
 def series_of(store):
     """By series: samples as time, kind and bits, and then events."""
-    ids = store.catalogue.select([])
+    ids = store.catalogue.select([Matcher(NAME, "!=", FILLER)])
     names = [format_series(key_labels(key)) for key in store.catalogue.keys(ids)]
     runs = store.read(ids, EARLIEST, LATEST)
     rows = np.split(np.stack([runs.times, runs.kinds, runs.bits], axis=1), runs.offsets[1:-1])
@@ -78,11 +81,17 @@ def _ledger(value):
     return [each.tolist() for each in (ledger.granted, ledger.held, ledger.uncapped)]
 
 
+def _lessons(value):
+    lessons = Lessons.decode(value[control.FENCE.size :])
+    return [each.tolist() if isinstance(each, np.ndarray) else each for each in lessons]
+
+
 _DECODERS = {
     "alert silences": silences.decode_silences,
     "applications": lambda value: list(applications.decode_applications(value).values()),
     "control holdings cooling": control.Holdings.decode,
     "control holdings power": control.Holdings.decode,
+    "control lessons water": _lessons,
     "control memory admission": lambda value: Report.decode(value[control.FENCE.size :]),
     "control memory power": _ledger,
     "control state cooling": control.LoopState.decode,
@@ -97,7 +106,8 @@ _DECODERS = {
 
 def documents_of(store):
     documents = store.documents
-    found = {name: decode(documents.read(name).value) for name, decode in _DECODERS.items()}
+    values = {name: documents.read(name).value for name in _DECODERS}
+    found = {name: _DECODERS[name](value) for name, value in values.items() if value}
     found["notifier state"] = SavedState(documents).load()
     found["jobs"] = JobTable(documents, lambda: START_NS).find()
     found["versions"] = {kind: Shelves(documents).read(kind) for kind in Shelves(documents).names()}

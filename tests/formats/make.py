@@ -20,6 +20,7 @@ from rackloop.analytics.notifying import silences
 from rackloop.collectors.packing import Packer
 from rackloop.collectors.source import Reading, Sensor
 from rackloop.collectors.spool import Spool
+from rackloop.controllers.cooling.lessons import JOB_FIGURES, LAGS, Lessons
 from rackloop.controllers.heartbeats import Heartbeat, Unit
 from rackloop.controllers.scheduling.energy import Meter
 from rackloop.controllers.scheduling.observation import Memory
@@ -30,16 +31,18 @@ from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND
 from rackloop.core.config import Duration
 from rackloop.core.hints import Hint, Posted
 from rackloop.core.jobs import PENDING, Job, JobUpdate
+from rackloop.core.keys import Keys
 from rackloop.core.labels import Matcher
 from rackloop.core.models import Packed
 from rackloop.core.operator_state import Health, Pause
 from rackloop.core.samples import Event, Samples
 from rackloop.core.series import FLOAT, INT, NAME, UINT, series_key
 from rackloop.storage.config import StoreConfig
+from rackloop.storage.job_volumes import VOLUME
 from tests.actuators.conftest import Bench
 from tests.analytics.local_agent import local_agent
 from tests.formats import contents
-from tests.formats.contents import START_NS
+from tests.formats.contents import FILLER, START_NS
 from tests.models.sites import TABLES, fill, text_of, trained_on
 from tests.soak.room import Room
 from tests.soak.site import Site
@@ -83,6 +86,8 @@ def write_store(folder):
         site.arm()
         for _ in range(3):
             site.period()
+        fillers = [series_key(FILLER, {"job_id": "0", "n": str(n)}) for n in range(VOLUME)]
+        store.catalogue.register(Keys.of(fillers))
         room.now_ns = START_NS + 3 * DAY + 2 * HOUR
         written = [write_probes(store, START_NS + 2 * DAY, 120)]
         store.write(
@@ -100,6 +105,8 @@ def write_store(folder):
             if minute == 3:
                 store.seal()
         written.append(write_probes(store, START_NS + 3 * DAY + HOUR, 20))
+        of_a_job = [series_key("probe", {"job_id": "810_3"})]
+        store.write(Batch(of_a_job, Samples.of(*np.array([[0], [room.now_ns], [1]]))))
         site.summariser.work()
         override = control.Request(action="override", targets="r2", value=37, lasts_ns=DAY)
         site.guards[0].order(override, by="operator")
@@ -134,11 +141,18 @@ def write_documents(documents, now_ns):
     cut = power.Cut(watts=2500, until_ns=until_ns)
     hint = Hint(kind="drain", subject="n1", advice="drain", reason=TEXT, evidence={"celsius": 90})
     reservation = power.Reservation(job="9", watts=100, until_ns=until_ns)
+    water, parts, peaks, heat = (
+        np.arange(rows)[:, None] + rows / 4 for rows in (LAGS, LAGS, 1, JOB_FIGURES)
+    )
+    lessons = Lessons(
+        ["r1"], water, 2 * parts, [TEXT], peaks, np.array([-7]), heat, now_ns / SECOND
+    )
     values = {
         "alert silences": silences.with_silence(b"", silence, now_ns),
         "applications": msgspec.msgpack.encode(
             [applications.Application("", "1", now_ns, "regions", heard, {"n2"})]
         ),
+        "control lessons water": control.FENCE.pack(1, 1) + lessons.encode(),
         "control memory admission": control.FENCE.pack(1, 1) + admission.encode(),
         "hints/site": json_of(Posted(until_ns, [hint])),
         "operator health": json_of({"Hot": Health(SECOND, True, "failed", now_ns, "agent:8086")}),

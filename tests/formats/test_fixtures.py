@@ -15,6 +15,9 @@ from rackloop.analytics.models.shelves import Shelves
 from rackloop.core import models
 from rackloop.core.clock import DAY
 from rackloop.core.control import Request
+from rackloop.core.keys import Keys
+from rackloop.core.labels import Matcher
+from rackloop.core.series import NAME
 from rackloop.storage.backends.sqlite import ReadOnlySqliteBackend
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.verifying import verify_store
@@ -76,6 +79,20 @@ def test_samples_events_and_rollups_are_exact_also_once_they_are_rewritten(folde
                 assert figures["rackloop_store_head_samples"] > 0 < figures["rackloop_store_parts"]
             assert contents.series_of(store) == expected["series"]
             assert contents.rollups_of(store) == expected["rollups"]
+
+
+def test_the_series_of_jobs_are_found_by_their_job_and_by_their_key(store):
+    catalogue, size = store.catalogue, store.catalogue.size
+    series = catalogue.select([Matcher("job_id", "!=", ""), Matcher(NAME, "!=", contents.FILLER)])
+    jobs = np.array(catalogue.labels(series).texts("job_id"))
+    assert len(jobs)
+    for job in set(jobs.tolist()):
+        found = catalogue.select(
+            [Matcher("job_id", "=", job), Matcher(NAME, "!=", contents.FILLER)]
+        )
+        assert found.tolist() == series[jobs == job].tolist()
+    assert catalogue.register(Keys.of(catalogue.keys(series))).tolist() == series.tolist()
+    assert catalogue.size == size
 
 
 def test_jobs_and_documents_are_exact(store, expected):
