@@ -115,7 +115,8 @@ class Access:
         if grant and scope in grant.scopes:
             return grant
         if by_network := self._network_grant(request, scope):
-            self._names.require(request.headers.get("Host", ""))
+            if request.method != "POST" or "Origin" in request.headers:  # else it is no browser
+                self._names.require(request.headers.get("Host", ""))
             return by_network
         if grant:
             raise Refused(403, "forbidden", f"the token {grant.name!r} lacks the {scope} scope")

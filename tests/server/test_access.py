@@ -217,9 +217,12 @@ def test_a_page_whose_name_leads_to_the_agent_gets_nothing_from_its_network(agen
     names = [f"{start}rebound.example:{agent.port}" for start in starts]
     for name in (*names, "a.monitor.example", "localhost:1@rebound.example", ".", "[]"):
         found = by_network(agent, name)
-        assert [each.status for each in found] == [403] * 3, name
+        assert [each.status for each in found] == [403, 403, 204], name  # no browser writes so
         assert "names in [access]" in found[0].json["error"]
-    assert refused(agent, "unknown_name") == before + 2 * 9
+    page = {"Host": names[0], "Origin": f"http://{names[0]}"}
+    for path, source in (("/api/v1/query?query=1", READING_ADDRESS), ("/write", WRITING_ADDRESS)):
+        assert call(agent, "POST", path, source=source, token=None, headers=page).status == 403
+    assert refused(agent, "unknown_name") == before + 9 + 1
     with_token = by_network(agent, names[0], token=agent.token)
     assert [each.status for each in with_token] == [200, 200, 204]
 
