@@ -56,8 +56,8 @@ def _parts_at_once(sensors: Sensors, window: Window, layer: Layer, wanted: Mask)
         return most
     hours = []
     for some in np.split(rows, range(_SERIES_A_READ, len(rows), _SERIES_A_READ)):
-        series, *times = _hours(sensors, layer.series[some], max(since_ns, 0), until_ns)
-        hours.append((some[series], *times))
+        series, *edges = _hours(sensors, layer.series[some], max(since_ns, 0), until_ns)
+        hours.append((some[series], *edges))
     rows, ends, firsts, lasts = map(np.concatenate, zip(*hours, strict=True))
     # Of a part's copies, the one that read longest stands for it in each hour.
     order = np.lexsort((firsts - lasts, ends, parts[rows]))
