@@ -6,7 +6,7 @@ from rackloop.collectors.source import Reading, Sensor
 from rackloop.collectors.sources.proc_file import ProcFile
 from rackloop.core.series import FLOAT
 
-_AVERAGES = re.compile(" ".join([r"([0-9]+\.[0-9]+)"] * 3))
+_AVERAGES = re.compile(" ".join([r"([0-9]+(?:\.[0-9]+)?)"] * 3))
 _SENSORS = [Sensor(f"node_load{minutes}", FLOAT) for minutes in (1, 5, 15)]
 
 

@@ -19,9 +19,11 @@ def test_doctor_tells_found_absent_and_failed_apart(tmp_path, capsys):
 
 def test_doctor_gives_the_remedy_for_what_it_may_not_read(tmp_path, capsys, monkeypatch):
     def refuse(path):
+        if not str(path).endswith("loadavg"):
+            return read_kernel_file(path)
         raise PermissionError(13, "Permission denied", str(path))
 
-    monkeypatch.setattr("rackloop.collectors.sources.loadavg.read_kernel_file", refuse)
+    monkeypatch.setattr("rackloop.collectors.sources.proc_file.read_kernel_file", refuse)
     (config := tmp_path / "pusher.toml").write_text('[pusher]\nsources = ["loadavg", "stat"]\n')
     with pytest.raises(SystemExit, match="1"):
         doctor(config=config)
