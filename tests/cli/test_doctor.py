@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rackloop.cli.doctor import doctor
+from rackloop.collectors.source import read_kernel_file
 
 
 def test_doctor_tells_found_absent_and_failed_apart(tmp_path, capsys):
