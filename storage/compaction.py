@@ -86,8 +86,8 @@ def merged_slices(
         time.sleep(min(_REST * worked_s, _LONGEST_REST_S))
         between_slices()
         began_s = time.monotonic()
-        pieces = list(reader.pieces(parts, Selection.of(places), EARLIEST, LATEST))
-        yield places, merge(pieces, len(places))
+        pieces = reader.pieces(parts, Selection.of(places), EARLIEST, LATEST)
+        yield places, merge(list(pieces), len(places))
         worked_s = time.monotonic() - began_s
 
 
@@ -107,7 +107,7 @@ def _slices_of_places(
     if parts[0].width_ns:
         places = field_places(places, ALL_FIELDS)
     # A block that straddles two slices is decoded twice, so take several from each part.
-    size = max(SLICE_SAMPLES, 8 * BLOCK_SAMPLES * min(len(parts), 3 * FAN_IN))
+    size = max(SLICE_SAMPLES, 4 * BLOCK_SAMPLES * min(len(parts), 3 * FAN_IN))
     start = 0
     for rows in slices(blocks[:, directory.SAMPLES].cumsum(), size):
         end = int(places.searchsorted(blocks[rows.stop - 1, directory.LAST_PLACE], "right"))
