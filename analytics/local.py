@@ -58,9 +58,7 @@ class Local:
 
     def admit(self, samples: Samples) -> Admitted:
         catalogue, series = self._store.catalogue, samples.series
-        if not catalogue.extent.covers(series).all():
-            catalogue.catch_up()  # another agent may have given the id
-        if not catalogue.extent.covers(series).all() or series.min(initial=0) < -max(Cause):
+        if not catalogue.knows(series) or series.min(initial=0) < -max(Cause):
             raise BadInput("a sample has an id that no series has")
 
         def key_of(row: int) -> bytes:

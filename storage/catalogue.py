@@ -74,6 +74,13 @@ class Catalogue:
         self.ordinary.catch_up()
         self._jobs.catch_up()
 
+    def knows(self, series: Ids | Ints) -> bool:
+        """Whether all these ids have been given, by this agent or another."""
+        if self.extent.covers(series).all():
+            return True
+        self.catch_up()
+        return bool(self.extent.covers(series).all())
+
     def register(self, keys: Keys, host: str = "", *, final: bool = False) -> Ids:
         """The series of each key, durable on return, or minus the Cause of its refusal.
 

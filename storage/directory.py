@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from rackloop.core.arrays import Ids, Ints, Mask, offsets_of
+from rackloop.core.arrays import Ids, Ints, Mask, spread
 from rackloop.core.jit import kernel
 from rackloop.storage.pieces import count_below
 
@@ -73,9 +73,7 @@ def as_ranges(series: Ids) -> Ints:
 
 def ids_in(edges: Ints) -> Ids:
     """Of all the ranges, rising."""
-    firsts, counts = edges[::2], edges[1::2] - edges[::2]
-    shifts = (firsts - offsets_of(counts)[:-1]).astype(np.int32)
-    return np.arange(counts.sum(), dtype=np.int32) + shifts.repeat(counts)
+    return spread(edges[::2].astype(np.int32), edges[1::2] - edges[::2])
 
 
 def united(ranges: Sequence[Ints]) -> Ints:

@@ -83,9 +83,14 @@ def choices(matcher: Matcher) -> frozenset[str] | None:
 def satisfying(matcher: Matcher, values: Collection[str]) -> set[str]:
     if (listed := choices(matcher)) is not None:
         return {value for value in listed if value in values}
-    literals = _literals(matcher)
-    matches = literals.__contains__ if literals is not None else _pattern(matcher.value)
+    matches = _matches(matcher)
     return {value for value in values if matches(value) != matcher.operator.startswith("!")}
+
+
+def _matches(matcher: Matcher) -> Callable[[str], bool]:
+    """Its value or pattern, without regard to a negation."""
+    literals = _literals(matcher)
+    return literals.__contains__ if literals is not None else _pattern(matcher.value)
 
 
 def _literals(matcher: Matcher) -> frozenset[str] | None:
@@ -102,8 +107,7 @@ def _alternatives(pattern: str) -> frozenset[str] | None:
 
 def _condition(reading: Reading, matcher: Matcher, among: Ids | None) -> _Condition:
     """Lists the values on which the matcher decides otherwise than on an absent label."""
-    literals = _literals(matcher)
-    matches = literals.__contains__ if literals is not None else _pattern(matcher.value)
+    literals, matches = _literals(matcher), _matches(matcher)
     matches_absent = matches("")
     excludes = matches_absent != matcher.operator.startswith("!")
     with reading() as index:

@@ -179,10 +179,8 @@ class _Checker:
         _expect(all(part.oldest_ns <= event.time_ns <= part.newest_ns for event in events), name)
 
     def _lacking(self, series: Ints) -> str | None:
-        if self.catalogue and not self.catalogue.extent.covers(series).all():
-            self.catalogue.catch_up()
-            if not self.catalogue.extent.covers(series).all():
-                return "refers to series that the catalogue has lost"
+        if self.catalogue and not self.catalogue.knows(series):
+            return "refers to series that the catalogue has lost"
         return None
 
     def _places(self, contents: Contents) -> Ints:

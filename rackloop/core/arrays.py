@@ -12,6 +12,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 Item = TypeVar("Item", bound=np.generic)
+Whole = TypeVar("Whole", np.int32, np.int64)
 
 
 def grown(array: NDArray[Item], length: int) -> NDArray[Item]:
@@ -28,3 +29,11 @@ def offsets_of(counts: NDArray[np.integer]) -> Ints:
     offsets = np.zeros(len(counts) + 1, np.int64)
     counts.cumsum(out=offsets[1:])
     return offsets
+
+
+def spread(firsts: NDArray[Whole], counts: Ints) -> NDArray[Whole]:
+    """So many consecutive numbers from each of `firsts`, end to end."""
+    shifts = (firsts - offsets_of(counts)[:-1]).astype(firsts.dtype)
+    numbers = np.arange(counts.sum(), dtype=firsts.dtype)
+    numbers += shifts.repeat(counts)
+    return numbers

@@ -8,7 +8,7 @@ from itertools import chain, repeat
 import msgspec
 import numpy as np
 
-from rackloop.core.arrays import Ints, offsets_of
+from rackloop.core.arrays import Ints, spread
 from rackloop.core.hostlists import MOST_HOSTS, Term, terms_of
 from rackloop.core.sized_cache import SizedCache
 from rackloop.storage.jobs.columns import pack, unpack
@@ -41,7 +41,7 @@ def host_keys(hostlist: str) -> Ints:
     """Sorted."""
     spans = chain.from_iterable(map(_spans, terms_of(hostlist, MOST_HOSTS)))
     firsts, lengths = np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2).T
-    return np.sort(np.arange(lengths.sum()) + (firsts - offsets_of(lengths)[:-1]).repeat(lengths))
+    return np.sort(spread(firsts, lengths))
 
 
 def host_ranges(hostlist: str) -> Ints:
