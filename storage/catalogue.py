@@ -1,5 +1,6 @@
 """Which series exist: the ordinary ones, all in memory, and those of jobs, in volumes."""
 
+import contextlib
 import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from rackloop.core.series import NAME
 from rackloop.core.series_ids import FIRST_JOB_SERIES
 from rackloop.storage import directory, series_room
 from rackloop.storage.backends.backend import Backend
-from rackloop.storage.job_volumes import Check, JobVolumes, Near
+from rackloop.storage.job_volumes import Check, JobVolumes, Near, by_volume
 from rackloop.storage.key_chunks import CHUNK_KEYS, ORDINARY
 from rackloop.storage.key_log import KeyLog
 from rackloop.storage.key_table import KeyTable, Metrics, check_table, summed
@@ -109,6 +110,7 @@ class Catalogue:
             rows = valid[first : first + CHUNK_KEYS]
             series[rows] = self._find_or_add(keys.take(rows))
         faults[(series == ABSENT) & (faults == 0)] = Cause.TOO_MANY_SERIES
+        faults[series == -Cause.DAMAGED_JOB] = Cause.DAMAGED_JOB
         if len(spelt := np.flatnonzero((faults == 0) & (keys.splits > 0))):
             faults[spelt[self.splits(series[spelt]) != keys.splits[spelt]]] = Cause.NAME_COLLISION
         return np.where(faults, -faults, series).astype(np.int32)
@@ -222,6 +224,16 @@ class Catalogue:
             own = series[rows]
             metrics[rows] = log.name_numbers(own) if log is self.ordinary else _hashed(log, own)
         return metrics << 32 | series
+
+    def places_to_seal(self, series: Ids) -> Ints:
+        """A series whose name is lost gets the metric 0, so that it holds up no other."""
+        with contextlib.suppress(Damaged):
+            return self.places(series)
+        places = series.astype(np.int64)
+        for _, rows in by_volume(series):
+            with contextlib.suppress(Damaged):
+                places[rows] = self.places(series[rows])
+        return places
 
 
 def _hashed(log: KeyTable, series: Ids) -> Ints:

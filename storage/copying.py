@@ -8,13 +8,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rackloop.core.errors import BadInput, Damaged, Unavailable
-from rackloop.storage import walking
+from rackloop.storage import job_volumes, walking
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copy_target import CopyTarget
 from rackloop.storage.documents import Documents
-from rackloop.storage.key_chunks import SUMMARIES, chunk_name
+from rackloop.storage.key_chunks import CHUNK_KEYS, SUMMARIES, chunk_name, has_spare, is_arrivals
 from rackloop.storage.manifest import Manifest, Part
 from rackloop.storage.positions import positions_for_copy
 from rackloop.storage.walking import Entry, Progress
@@ -88,12 +88,22 @@ class Copier:
     def _copy_catalogue(self) -> list[str]:
         # An earlier copy must stay usable if this one breaks off, and shows a divergence there.
         was_open = sum(1 for _ in self._destination.read_catalogue(SUMMARIES, 0))
-        logs = walking.catalogue(self._source, was_open if self._target.earlier else None)
+        logs = walking.catalogue(self._source, was_open)
         return [fault for log, chunks in logs for fault in self._copy_log(log, chunks)]
 
-    def _copy_log(self, log: int, chunks: Iterable[walking.Entry]) -> list[str]:
+    def _packed_as_spare(self, log: int, present: list[bytes]) -> list[Entry] | None:
+        """The same keys as a full volume's arrivals, in eight writes instead of thousands."""
+        chunks = list(walking.chunks(self._source, log + 1))
+        blobs = [blob for _, blob in chunks]
+        is_whole = len(blobs) * CHUNK_KEYS >= job_volumes.VOLUME
+        is_sound = is_whole and not any(walking.fault_of(blob, "") for blob in blobs)
+        return chunks if is_sound and blobs[: len(present)] == present else None
+
+    def _copy_log(self, log: int, chunks: Iterable[Entry]) -> list[str]:
         faults = []
         present = list(self._destination.read_catalogue(log, 0))
+        if is_arrivals(log):
+            chunks = self._packed_as_spare(log, present) or chunks
         position = -1
         for position, chunk in chunks:
             if fault := walking.fault_of(chunk, chunk_name(log, position)):
@@ -101,7 +111,7 @@ class Copier:
             if position < len(present):
                 if not fault and chunk != present[position]:
                     raise self._target.refusal("has a catalogue that differs from the source's")
-            elif fault and self._target.earlier:
+            elif fault and self._target.earlier and not has_spare(log):
                 # No agent opens a store with such a chunk.
                 raise Damaged(f"{fault}; {self._target.place} keeps its earlier, usable state")
             else:

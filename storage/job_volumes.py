@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackloop.core.arrays import Ids, Ints, Mask
+from rackloop.core.causes import Cause
 from rackloop.core.clock import MINUTE, Clock
 from rackloop.core.errors import Damaged
 from rackloop.core.interner import ABSENT
@@ -90,7 +91,10 @@ class JobVolumes:
         self._unload()
 
     def register(self, keys: Keys) -> Ids:
-        """The series of each valid key, durable on return. ABSENT if there is no room."""
+        """The series of each valid key, durable on return. ABSENT if there is no room.
+
+        The keys of a job in a volume that cannot be read are refused, lest one get two ids.
+        """
         series = self._extract.find(keys)
         rows = np.flatnonzero(series == ABSENT)
         with self._extending:
@@ -98,10 +102,7 @@ class JobVolumes:
                 if self.shelf.open.size == VOLUME:
                     self._pack()
                     continue
-                some = keys.take(rows)
-                for number in (volumes := self.shelf.full.having(job_hashes(some))):
-                    volume = self._volume(number, keep=len(volumes) <= _LEAST_LOADED)
-                    series[rows] = np.maximum(series[rows], self._find(some, volume))
+                series[rows] = self._find_in_full(keys.take(rows))
                 rows = rows[series[rows] == ABSENT]
                 if not self._has_room:
                     break
@@ -144,8 +145,21 @@ class JobVolumes:
         if held.any():
             yield np.flatnonzero(held), extract
         rest = np.flatnonzero(~held)
-        for number, rows in _by_volume(series[rest]):
+        for number, rows in by_volume(series[rest]):
             yield rest[rows], self._volume(number)
+
+    def _find_in_full(self, keys: Keys) -> Ids:
+        full, jobs = self.shelf.full, job_hashes(keys)
+        series, in_doubt = np.full(keys.size, ABSENT, np.int32), np.zeros(keys.size, np.bool_)
+        for number in (volumes := full.having(jobs)):
+            try:
+                volume = self._volume(number, keep=len(volumes) <= _LEAST_LOADED)
+            except Damaged:
+                in_doubt |= np.isin(jobs, full.jobs_in(number))
+            else:
+                series = np.maximum(series, self._find(keys, volume))
+        series[in_doubt & (series == ABSENT)] = -Cause.DAMAGED_JOB
+        return series
 
     def _find(self, keys: Keys, volume: KeyLog) -> Ids:
         """Series that are written to are extracted, and those in the extract take a spelling."""
@@ -165,7 +179,7 @@ class JobVolumes:
         lacking = np.flatnonzero(~(held := extract.use(series, self._clock())))
         sparse = [
             (number, lacking[rows])
-            for number, rows in _by_volume(series[lacking])
+            for number, rows in by_volume(series[lacking])
             if number < full_volumes
             and len(rows) * (_SPARSE_IF_LOADED if number in self._loaded else _SPARSE) <= VOLUME
         ]
@@ -193,7 +207,17 @@ class JobVolumes:
 
     def _summaries(self, first: int) -> list[Summary]:
         blobs = enumerate(self._backend.read_catalogue(SUMMARIES, first), first)
-        return [unwrap(blob, Summary, key_chunks.chunk_name(SUMMARIES, at)) for at, blob in blobs]
+        return [self._summary(number, blob) for number, blob in blobs]
+
+    def _summary(self, number: int, blob: bytes) -> Summary:
+        try:
+            return unwrap(blob, Summary, key_chunks.chunk_name(SUMMARIES, number))
+        except Damaged as damage:
+            if not self._on_damage:
+                raise
+            self._on_damage(damage)
+            volume = self._load(number)
+            return Summary.of(volume.metrics(), volume.keys(volume.select([])))
 
     def _open_after(self, full: VolumeIndex) -> None:
         log = key_chunks.arrivals(full.size)
@@ -257,7 +281,7 @@ def _wanted(volumes: set[int], ranges: Iterable[Ints]) -> tuple[Ids, set[int]]:
     return few, set(np.flatnonzero(are_many).tolist())
 
 
-def _by_volume(series: Ids) -> list[tuple[int, Ints]]:
+def by_volume(series: Ids) -> list[tuple[int, Ints]]:
     """Each volume with its rows of `series`."""
     numbers = _volume_of(series)
     order = np.argsort(numbers, kind="stable")

@@ -30,6 +30,15 @@ def is_packed(log: int) -> bool:
     return log > SUMMARIES and log % 2 == 1
 
 
+def is_arrivals(log: int) -> bool:
+    return log > SUMMARIES and log % 2 == 0
+
+
+def has_spare(log: int) -> bool:
+    """Whether an agent can do without it, by reading another."""
+    return log == SUMMARIES or is_packed(log)
+
+
 FIRST_LOGS = ORDINARY, SUMMARIES, arrivals(0)  # a store with any series has one of these
 
 

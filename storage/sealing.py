@@ -22,7 +22,7 @@ def seal(
     head: Head, catalogue: Catalogue, new_part: Callable[[], PartWriter], now_ns: int
 ) -> list[Part]:
     writers: defaultdict[int, PartWriter] = defaultdict(new_part)
-    places = np.sort(catalogue.places(head.series()))
+    places = np.sort(catalogue.places_to_seal(head.series()))
     series = places.astype(np.int32)
     for rows in slices(head.counts(series).cumsum(), SLICE_SAMPLES):
         runs = merge([head.read(series[rows], EARLIEST, LATEST)], len(series[rows]))

@@ -54,12 +54,12 @@ class Store:
     ) -> None:
         self.config = config
         self.shared = backend.shared
+        self._counters = counters
         self.catalogue = Catalogue(backend, config.max_series, clock, self._note_damage)
         self.documents = Documents(backend)
         self.leases = Leases(backend, config.lease / SECOND)
         self._fenced: dict[str, int] = {}
         self._backend = backend
-        self._counters = counters
         self._clock = clock
         self._reader = PartReader(backend)
         self._replica = Replica(backend, self.catalogue, config.head_samples, counters, clock)
@@ -264,7 +264,7 @@ class Store:
         return {name: value for name, value in gauges.items() if value is not None}
 
     def _note_damage(self, damage: Damaged) -> None:
-        log.error("%s; trying the log in which those series arrived", damage)
+        log.error("%s; trying its spare", damage)
         self._counters.add("rackloop_store_damaged_total")
 
     def _view(self, start_ns: int, end_ns: int) -> View:

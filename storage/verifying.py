@@ -23,7 +23,7 @@ from rackloop.storage.envelope import unwrap
 from rackloop.storage.jobs import pages
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.journal import Record
-from rackloop.storage.key_chunks import chunk_name, is_packed
+from rackloop.storage.key_chunks import ORDINARY, SUMMARIES, arrivals, chunk_name
 from rackloop.storage.manifest import Part
 from rackloop.storage.part_reader import Contents, PartReader
 from rackloop.storage.summaries import ALL_FIELDS, field_places
@@ -61,8 +61,9 @@ class _Checker:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.journal_samples = self.journal_size = self.document_size = 0
+        vital = ORDINARY, arrivals(len(list(walking.chunks(backend, SUMMARIES))))
         self.catalogue_faults = [
-            f"{fault}. {_affected_by(log)}, and blocks are checked by checksum only."
+            f"{fault}. {_effect(log in vital)}, and blocks are checked by checksum only."
             for log, chunks in walking.catalogue(backend)
             for position, chunk in chunks
             if (fault := walking.fault_of(chunk, chunk_name(log, position)))
@@ -205,8 +206,8 @@ class _Checker:
         return "\n  ".join([f" in {len(series):,} series:", *names])
 
 
-def _affected_by(log: int) -> str:
-    return "It affects the series of some jobs" if is_packed(log) else "No series can be read"
+def _effect(is_vital: bool) -> str:
+    return "No series can be read" if is_vital else "It is one of two lists of some jobs' series"
 
 
 def _within(places: Ints, entry: Ints) -> Ints:

@@ -69,6 +69,9 @@ class VolumeIndex(NamedTuple):
         found = [self.jobs[starts[row] : ends[row]] for row in np.flatnonzero(ends > starts)]
         return set((np.concatenate(found) % (1 << _VOLUME_BITS)).tolist()) if found else set()
 
+    def jobs_in(self, volume: int) -> Ints:
+        return self.jobs[self.jobs % (1 << _VOLUME_BITS) == volume] >> _VOLUME_BITS
+
     def possible(self, matchers: Sequence[Matcher]) -> set[int]:
         """The volumes that may have series which satisfy them all."""
         names: Collection[str] = self.metrics

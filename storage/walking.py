@@ -51,17 +51,14 @@ def chunks(backend: Backend, log: int) -> Iterator[Entry]:
     return _entries(functools.partial(backend.read_catalogue, log), 0, _LONGEST_GAP)
 
 
-def catalogue(
-    backend: Backend, was_open: int | None = None
-) -> Iterator[tuple[int, Iterable[Entry]]]:
-    """The logs that are in use, each with its chunks. A summary comes after its volume.
+def catalogue(backend: Backend, was_open: int = 0) -> Iterator[tuple[int, Iterable[Entry]]]:
+    """The logs, each with its chunks, but not the spares before the volume that `was_open`.
 
-    With the volume that `was_open` earlier, also the logs that have filled since. A catalogue
-    that takes the chunks in this order is then a whole one after each.
+    A catalogue that takes the chunks in this order is a whole one after each.
     """
     summaries = list(chunks(backend, SUMMARIES))
     full = len(summaries)
-    filled = range(full if was_open is None else min(was_open, full), full + 1)
+    filled = range(min(was_open, full), full + 1)
     for log in (ORDINARY, *map(arrivals, filled), *map(packed, range(full))):
         yield log, chunks(backend, log)
     yield SUMMARIES, summaries

@@ -29,6 +29,7 @@ class Cause(IntEnum):
     OTHER_HOST = auto()
     NO_NAME = auto()
     NATIVE_HISTOGRAM = auto()
+    DAMAGED_JOB = auto()
 
     @property
     def label(self) -> str:
@@ -67,4 +68,5 @@ _EXPLANATIONS = {
     Cause.OTHER_HOST: "the token may write only series that have its own host label",
     Cause.NO_NAME: "the series has no __name__",
     Cause.NATIVE_HISTOGRAM: "native histograms are not stored; send classic ones",
+    Cause.DAMAGED_JOB: "the list of this job's series is damaged; run `rackloop store verify`",
 }

@@ -144,13 +144,11 @@ class SqliteBackend:
 
     def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
         with self._store.reading() as database:
-            statement = (
-                "SELECT chunk FROM catalogue WHERE position BETWEEN ? AND ? ORDER BY position"
-            )
-            rows = database.execute(
-                statement, (log << 32 | position, (log + 1 << 32) - 1)
-            ).fetchall()
-        return (chunk for (chunk,) in rows)
+            statement = "SELECT position, chunk FROM catalogue WHERE position BETWEEN ? AND ?"
+            first, last = log << 32 | position, (log + 1 << 32) - 1
+            rows = database.execute(f"{statement} ORDER BY position", (first, last)).fetchall()
+        # After a gap each series would get another's id, so those chunks count as damaged.
+        return (chunk if at == due else b"" for due, (at, chunk) in enumerate(rows, first))
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
         rows = [(journal, number, record) for number, record in enumerate(records, sequence)]

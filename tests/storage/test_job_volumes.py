@@ -399,6 +399,74 @@ def test_a_damaged_volume_is_read_as_it_arrived_so_that_writes_and_seals_go_on(t
     assert "log 3" in verify(config).faults[0]
 
 
+def filled(folder, jobs=9):
+    config = StoreConfig(data=folder)
+    with open_store(config) as store:
+        for job in range(jobs):
+            write(store, [job], NOW - HOUR)
+    return config
+
+
+def damage(config, *logs):
+    for log in logs:
+        sql(config, "store.db", "UPDATE catalogue SET chunk = x'00' WHERE position = ?", log << 32)
+
+
+@pytest.mark.parametrize("log", [key_chunks.packed(1), key_chunks.SUMMARIES])
+@pytest.mark.parametrize("harmed", [0, 2], ids=["source", "restored"])
+@pytest.mark.parametrize("is_refreshed", [False, True])
+def test_a_restored_store_has_spares_too(tmp_path, log, harmed, is_refreshed):
+    stores = source, backup, restored = [StoreConfig(data=tmp_path / name) for name in "abc"]
+    if is_refreshed:
+        copy(filled(source.data, 1), backup)
+    filled(source.data)
+    for step, pair in enumerate([(source, backup), (backup, restored), None]):
+        if step == harmed:
+            damage(stores[step], log)
+        assert not pair or bool(copy(*pair).faults) == (harmed == 0)
+    with open_store(restored) as store:
+        write(store, [1, 5, 9], NOW)
+        store.seal()
+        assert watts(store, "job:watts", NOW - HOUR) == {str(job): job for job in range(9)}
+        assert store.catalogue.size == 4 * 10
+
+
+def test_a_spare_is_copied_in_few_writes_and_verified(tmp_path):
+    copy(filled(tmp_path / "source"), backup := StoreConfig(data=tmp_path / "backup"))
+    with contextlib.closing(open_backend(backup)) as backend:
+        assert len(list(backend.read_catalogue(key_chunks.arrivals(1), 0))) == 1
+    damage(backup, key_chunks.arrivals(1))
+    assert "one of two lists" in verify(backup).faults[0]
+
+
+def test_a_volume_without_a_sound_spare_holds_up_no_other_series(tmp_path):
+    config = filled(tmp_path)
+    with open_store(config) as store:
+        write(store, [1, 5], NOW - 10 * MINUTE)
+        store._upkeep.seal = lambda: None  # as in a crash
+    damage(config, key_chunks.packed(0), key_chunks.arrivals(0))
+    with open_store(config) as store:
+        keys = [*keys_of(1, 5, 9), series_key("up")]
+        receipt = store.write(Batch(keys, Samples.of(np.arange(13), np.full(13, NOW), np.ones(13))))
+        assert (receipt.stored, receipt.refused) == (9, {"damaged_job": 4})
+        store.seal()
+        store.tidy()
+        assert not store.gauges()["rackloop_store_head_samples"]
+        assert watts(store, 'job:watts{job_id=~"5|9"}', NOW) == {"5": 1, "9": 1}
+        assert watts(store, 'job:watts{job_id="5"}', NOW - 10 * MINUTE) == {"5": 5}
+        with pytest.raises(Damaged):
+            watts(store, "job:watts", NOW - 10 * MINUTE)
+
+
+def test_a_chunk_that_is_gone_gives_no_series_anothers_id(tmp_path):
+    config = filled(tmp_path, 3)
+    sql(
+        config, "store.db", "DELETE FROM catalogue WHERE position = ?", key_chunks.arrivals(0) << 32
+    )
+    with pytest.raises(Damaged):
+        open_store(config)
+
+
 def test_job_hashes_agree_with_their_definition():
     def naive(key):
         mixed = 0xCBF29CE484222325
