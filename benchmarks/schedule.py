@@ -14,12 +14,12 @@ import numpy as np
 from benchmarks.power import heading, row, spread
 from rackloop.collectors.slurm.commands import Commands
 from rackloop.collectors.slurm.config import SlurmConfig
-from rackloop.controllers.control_worker import collect_seldom
 from rackloop.controllers.scheduling.config import AdmissionConfig
 from rackloop.controllers.scheduling.loop import AdmissionLoop
 from rackloop.controllers.scheduling.slurm_queue import FIELDS, read_families
 from rackloop.core.batch import Batch
 from rackloop.core.clock import HOUR, SECOND
+from rackloop.core.garbage import collect_seldom
 from rackloop.core.jobs import Job
 from rackloop.core.samples import Samples
 from rackloop.core.series import series_key

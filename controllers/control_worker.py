@@ -1,7 +1,6 @@
 """The agent's child process that runs control loops."""
 
 import ctypes
-import gc
 import signal
 import sys
 import threading
@@ -11,20 +10,16 @@ from rackloop.controllers.config import ControlConfig
 from rackloop.controllers.guarding.service import run_loops
 from rackloop.controllers.loading import load_loops
 from rackloop.core.config import Config
+from rackloop.core.garbage import collect_seldom
 
 _PR_SET_PDEATHSIG = 1
-
-
-def collect_seldom() -> None:
-    """As `rackloop control run` does. At the usual 700, it takes 40% of admission's time."""
-    gc.set_threshold(50_000)
 
 
 def work(config: Config, stop: threading.Event) -> None:
     if sys.platform == "linux":
         # Other children are killed with the agent. This one must first leave its targets safe.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
-    collect_seldom()
+    collect_seldom()  # as `rackloop control run` does
     run_loops(load_loops(config), config.section("control", ControlConfig), stop)
 
 

@@ -1,20 +1,20 @@
 """Fills the kernel cache while an image is built. A CPU of another model compiles its own."""
 
 import contextlib
-import gc
 import tempfile
 from pathlib import Path
 
 from rackloop.collectors.wire import remote_write
 from rackloop.core.clock import system_clock
 from rackloop.core.counters import Counters
+from rackloop.core.garbage import collect_seldom
 from rackloop.server.ingest import Ingest
 from rackloop.storage import warm_up
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.promql import engine
 from rackloop.storage.store import Store
 
-gc.set_threshold(50_000)  # as the rackloop command sets it
+collect_seldom()
 counters = Counters()
 with (
     tempfile.TemporaryDirectory() as folder,

@@ -1,10 +1,10 @@
 """Fixtures for every test folder."""
 
 import ctypes
-import gc
 
 import pytest
 
+from rackloop.core.garbage import collect_only_newer, collect_seldom
 from tests.agent_process import AgentProcess
 
 # These mostly wait for real servers. Begun first, they wait while other tests compute.
@@ -13,7 +13,7 @@ _PR_SET_TIMERSLACK = 29
 
 
 def pytest_configure():
-    gc.set_threshold(50_000)  # as the rackloop command sets it
+    collect_seldom()
     # Children inherit this. After each request, Cassandra polls in naps of microseconds, which at
     # the usual slack of 50 µs cost as much as the request.
     ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(500_000))
@@ -21,7 +21,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.path.name.startswith(SLOW_FILES))
-    gc.freeze()  # the modules and the tests stay to the end, so no collection need walk them
+    collect_only_newer()
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """`rackloop agent`."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+
+from rackloop.core.garbage import pause_collecting
 
 ConfigFile = Annotated[Path | None, Parameter(help="A TOML file; `rackloop check` validates one.")]
 Data = Annotated[
@@ -45,7 +46,7 @@ def agent(
     rackloop agent --config /etc/rackloop/rackloop.toml
     ```
     """
-    gc.disable()  # until `tune_process`, since the imports leave next to no garbage
+    pause_collecting()
     # Imported here, so that --help need not load numba.
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings

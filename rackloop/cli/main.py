@@ -1,7 +1,5 @@
 """The entry point: lists the commands, loads only the one that runs, and reports its failure."""
 
-import atexit
-import gc
 import io
 import keyword
 import logging
@@ -15,6 +13,7 @@ from cyclopts import App, Parameter
 from rackloop.cli.options import with_watch_interval
 from rackloop.cli.terminal import note
 from rackloop.core.errors import RackloopError
+from rackloop.core.garbage import collect_seldom, skip_last_collection
 
 # The summaries stand here so that `rackloop --help` loads no command.
 COMMANDS = {
@@ -81,8 +80,8 @@ def _shown_default(value: object) -> Any:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of the time of imports
-    atexit.register(gc.freeze)  # or a last collection takes half as long as the imports did
+    collect_seldom()
+    skip_last_collection()
     # The matrices here are small, and idle BLAS threads spin on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

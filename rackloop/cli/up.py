@@ -1,8 +1,7 @@
 """`rackloop up`."""
 
-import gc
-
 from rackloop.cli.agent import ConfigFile, Data, Listen, Store
+from rackloop.core.garbage import pause_collecting
 
 
 def up(
@@ -20,7 +19,7 @@ def up(
     rackloop up --listen 127.0.0.1:0 --data /tmp/trial
     ```
     """
-    gc.disable()  # until `tune_process`, since the imports leave next to no garbage
+    pause_collecting()
     # Imported here, so that --help need not load numba.
     from rackloop.server.agent import run
     from rackloop.server.settings import Settings

@@ -3,8 +3,6 @@
 It reads the agent's config on stdin, and finds the agent by RACKLOOP_URL and RACKLOOP_TOKEN.
 """
 
-import atexit
-import gc
 import logging
 import signal
 import sys
@@ -17,6 +15,7 @@ import msgspec
 
 from rackloop.core.config import Config
 from rackloop.core.errors import RackloopError
+from rackloop.core.garbage import skip_last_collection
 
 
 def stop_on_signals() -> threading.Event:
@@ -30,7 +29,7 @@ def stop_on_signals() -> threading.Event:
 def run_worker(name: str, work: Callable[[Config, threading.Event], None]) -> None:
     """`work` is to return when the event is set."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    atexit.register(gc.freeze)  # spares the last collection, which walks every module
+    skip_last_collection()
     stop = stop_on_signals()
     try:
         given = sys.stdin.buffer.read()

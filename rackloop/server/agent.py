@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import time
@@ -15,6 +14,7 @@ from aiohttp import web
 from rackloop.core.clock import Clock, system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import RackloopError
+from rackloop.core.garbage import collect_as_a_server
 from rackloop.server import (
     admission_api,
     alerts_api,
@@ -212,10 +212,7 @@ class _Agent:
             # The pusher is the last to start, so it stops first, while it can still deliver.
             if self.pusher:
                 await running.enter_async_context(self.pusher.running(self.context.children))
-            # What exists now stays to the end; collections need not walk it again and again.
-            gc.freeze()
-            # Collect often again: cassandra-driver leaves whole blocks in reference cycles.
-            gc.set_threshold(700)
+            collect_as_a_server()
             greeting.greet(self.context.settings, self.url, self.sign_in.link_path)
             if guest:
                 guest.greet(self.url)

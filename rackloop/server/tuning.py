@@ -2,17 +2,16 @@
 
 import contextlib
 import ctypes
-import gc
 import resource
 import sys
+
+from rackloop.core.garbage import collect_only_newer
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 
 
 def tune_process() -> None:
-    # What the imports have made stays to the end, so no collection need walk it.
-    gc.freeze()
-    gc.enable()
+    collect_only_newer()
 
     # While one thread is busy, Python's 5 ms would be added to every compiled call of another.
     sys.setswitchinterval(0.0005)
