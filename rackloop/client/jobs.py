@@ -1,16 +1,20 @@
 """The agent's job table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from rackloop.client.connection import Connection, Params
+from rackloop.client.connection import AgentError, Connection, Params
 from rackloop.core.job_queries import Group, GroupKey, JobQuery, Listing
 from rackloop.core.jobs import Job, JobUpdate, Outcome, Queue, Refusal
+from rackloop.core.limits import BODY_BYTES
 
 PATH = "/api/rackloop/jobs"
 _JOBS_A_REQUEST = 10_000
+_BYTES_A_REQUEST = BODY_BYTES // 2
 
 
 def put_jobs(
@@ -18,15 +22,44 @@ def put_jobs(
 ) -> list[Refusal]:
     """All but the refused are durable when it returns. Repeating it does no harm."""
     if queue:
-        updates = [JobUpdate(list(jobs), queue)]
-    else:
-        firsts = range(0, len(jobs), _JOBS_A_REQUEST)
-        updates = [JobUpdate(list(jobs[first : first + _JOBS_A_REQUEST])) for first in firsts]
+        return list(dict.fromkeys(_put(connection, JobUpdate(list(jobs), queue))))
     refused = []
-    for update in updates:
-        answer = connection.request("POST", PATH, None, msgspec.json.encode(update))
-        refused += msgspec.json.decode(answer, type=Outcome).refused
+    for first in range(0, len(jobs), _JOBS_A_REQUEST):
+        refused += _put(connection, JobUpdate(list(jobs[first : first + _JOBS_A_REQUEST])))
     return refused
+
+
+def _put(connection: Connection, update: JobUpdate) -> list[Refusal]:
+    """In halves if it is too large for the agent, or for a proxy on the way."""
+    complaint = f"it is over {_BYTES_A_REQUEST >> 20} MiB"
+    if len(body := msgspec.json.encode(update)) <= _BYTES_A_REQUEST:
+        try:
+            answer = connection.request("POST", PATH, None, body)
+            return msgspec.json.decode(answer, type=Outcome).refused
+        except AgentError as error:
+            if error.status != HTTPStatus.REQUEST_ENTITY_TOO_LARGE or not update.jobs:
+                raise
+            complaint = str(error)
+    del body
+    if len(update.jobs) <= 1:
+        return [Refusal.of(job, complaint) for job in update.jobs]
+    return [refusal for half in _halves(update) for refusal in _put(connection, half)]
+
+
+def _halves(update: JobUpdate) -> list[JobUpdate]:
+    jobs, queue = update.jobs, update.queue
+    if not queue or len(ids := sorted(set(filter(queue.covers, _ids_of(jobs))))) <= 1:
+        return [JobUpdate(jobs[: len(jobs) // 2]), JobUpdate(jobs[len(jobs) // 2 :])]
+    middle = ids[len(ids) // 2]
+    return [
+        JobUpdate([job for job in jobs if any(map(part.covers, _ids_of([job])))], part)
+        for part in (replace(queue, before_id=middle), replace(queue, from_id=middle))
+    ]
+
+
+def _ids_of(jobs: Iterable[Job]) -> list[str]:
+    """A hook may have stored a run under its raw id, so the part with that must list it too."""
+    return [id for job in jobs for id in (job.id, job.raw_id) if id is not None]
 
 
 def find_jobs(connection: Connection, **filters: Any) -> list[Job]:

@@ -9,6 +9,7 @@ from rackloop.core.job_summary import Summary
 PENDING, RUNNING, REQUEUED = "PENDING", "RUNNING", "REQUEUED"
 ENDED = "ENDED"  # and nobody has said how
 
+_QUOTED_ID = 100  # characters
 _PARENT = re.compile(r"[0-9]+(?=[_+][0-9\[])")
 
 
@@ -54,11 +55,17 @@ class Job(
     summary: Summary | None = None
 
 
-class Queue(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Queue(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Says that an update lists every job of a cluster that had not ended at that time."""
 
     cluster: str
     time_ns: int
+    # A queue that is too large for one update goes in parts, each for a range of ids as text.
+    from_id: str = ""
+    before_id: str | None = None
+
+    def covers(self, id: str) -> bool:
+        return self.from_id <= id and (self.before_id is None or id < self.before_id)
 
 
 class JobUpdate(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -71,6 +78,10 @@ class JobUpdate(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
 class Refusal(msgspec.Struct, frozen=True):
     id: str  # empty if it has none that can be read
     reason: str
+
+    @classmethod
+    def of(cls, job: Job, reason: str) -> "Refusal":
+        return cls(job.id[:_QUOTED_ID].encode(errors="replace").decode(), reason)
 
 
 class Outcome(msgspec.Struct, frozen=True):

@@ -91,7 +91,7 @@ class Draft:
 
         def is_gone(job: Job, since_ns: int | None) -> bool:
             concerned = job.cluster == queue.cluster and job.id not in spared
-            return concerned and (since_ns or 0) < before_ns
+            return concerned and queue.covers(job.id) and (since_ns or 0) < before_ns
 
         for key in self.waiting.keys() - self._listed:
             if isinstance(key, tuple) and is_gone(self.waiting[key], self.waiting[key].submit_ns):

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, repeat
 
 import msgspec
@@ -105,10 +105,16 @@ class HostIndex(msgspec.Struct, frozen=True, array_like=True, gc=False):
     lengths: bytes
 
     @classmethod
-    def of(cls, hostlists: Sequence[str | None]) -> "HostIndex":
-        each = [host_ranges(hostlist) if hostlist else _NO_RANGES for hostlist in hostlists]
-        rows = np.arange(len(each)).repeat([len(ranges) for ranges in each])
-        return cls(pack(rows), *map(pack, np.concatenate([_NO_RANGES, *each]).T.copy()))
+    def of(cls, hostlists: Mapping[int, str | None], others: "HostIndex | None") -> "HostIndex":
+        """The hostlists are by row. The other rows' are not read again, since some take long."""
+        each = [host_ranges(own) if own else _NO_RANGES for own in hostlists.values()]
+        rows = np.fromiter(hostlists, np.int64)
+        owners = rows.repeat([len(ranges) for ranges in each])
+        table = np.column_stack([owners, np.concatenate([_NO_RANGES, *each])])
+        if others:
+            old = np.column_stack([*map(unpack, msgspec.structs.astuple(others))])
+            table = np.concatenate([old[~np.isin(old[:, 0], rows)], table])
+        return cls(*map(pack, table[table[:, 0].argsort(kind="stable")].T.copy()))
 
     def rows_with(self, sorted_keys: Ints) -> Ints:
         firsts = unpack(self.firsts)

@@ -104,11 +104,12 @@ class Page(msgspec.Struct, frozen=True, dict=True):
             if (*before, *[None] * (len(jobs) - len(kept))) == values:
                 continue
             whole = self.values(name) + [None] * (rows - self.rows)
+            if name == "nodes":
+                moved = {row: job.nodes for row, job in jobs.items() if job.nodes != whole[row]}
+                hosts = HostIndex.of(moved, hosts)
             for row, value in zip(jobs, values, strict=True):
                 whole[row] = value
             columns[name] = Column.of(KINDS[name], whole)
-            if name == "nodes":
-                hosts = HostIndex.of(whole)
         return Page(rows, columns, hosts, self.full)
 
     # These are not kept: they decode in microseconds, and would add a third to the memory.

@@ -90,7 +90,9 @@ class Pages:
         while jobs:
             name = self.last()
             page = self[name]
-            count = min(len(jobs), PAGE_ROWS - page.rows)
+            # Hostlists cost most, so no more are indexed than have a chance to fit.
+            lengths = np.cumsum([len(job.nodes or "") for job in jobs[: PAGE_ROWS - page.rows]])
+            count = int(lengths.searchsorted(PAGE_BYTES, "right")) or 1
             while True:
                 longer = page.changed(dict(enumerate(jobs[:count], page.rows)))
                 if (size := len(longer.encode())) <= PAGE_BYTES or count == 1:

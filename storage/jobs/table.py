@@ -2,8 +2,11 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
 
 from rackloop.core.clock import Clock
 from rackloop.core.errors import BadInput, Unavailable
@@ -11,13 +14,15 @@ from rackloop.core.job_queries import JobQuery
 from rackloop.core.jobs import Job, JobUpdate, Outcome, Queue, Refusal
 from rackloop.storage.documents import Documents
 from rackloop.storage.jobs.checking import check_time, checked
-from rackloop.storage.jobs.draft import Draft
+from rackloop.storage.jobs.draft import Draft, Key
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.jobs.pages import RUNS, WAITING, Overtaken, Pages, waiting_page
 from rackloop.storage.jobs.selecting import Selection, select
 
+K, V = TypeVar("K"), TypeVar("V", Job, Job | None)
+
 _ATTEMPTS = 50
-_QUOTED_ID = 100  # characters
+_CROWDED = "its texts and those of its neighbours in the table are too long together: {}"
 
 
 class JobTable:
@@ -90,8 +95,7 @@ class JobTable:
                     if not draft.holds(job):
                         draft.add(checked(job, now_ns))
                 except BadInput as error:
-                    id = job.id[:_QUOTED_ID].encode(errors="replace").decode()
-                    refused.append(Refusal(id, str(error)))
+                    refused.append(Refusal.of(job, str(error)))
             draft.settle({refusal.id for refusal in refused})
             try:
                 # The runs first: if it breaks off in between, no job is lost.
@@ -108,7 +112,7 @@ class JobTable:
             if run.stored and run.job != run.stored:
                 changes[run.page][run.row] = run.job
         changed = sum(
-            self._write(name, self._pages[name].changed(rows), rows.values(), refused)
+            self._write(name, self._pages[name].changed, rows, refused)
             for name, rows in changes.items()
         )
         new = [run.job for run in draft.runs if not run.stored]
@@ -124,15 +128,34 @@ class JobTable:
         changed = 0
         for name, jobs in after.items():
             if jobs != (old := before.get(name, [])):
-                differing = {(job.cluster, job.id): job for job in set(jobs) ^ set(old)}
-                changed += self._write(name, Page.keeping(jobs), differing.values(), refused)
+                stored, staying = set(old), set(jobs)
+                changes: dict[Key, Job | None] = {
+                    (job.cluster, job.id): None for job in old if job not in staying
+                }
+                changes |= {(job.cluster, job.id): job for job in jobs if job not in stored}
+                changed += self._write(name, partial(_waiting_with, old), changes, refused)
         return changed
 
-    def _write(self, name: str, page: Page, jobs: Collection[Job], refused: list[Refusal]) -> int:
-        """How many jobs it changes. One page that outgrows its document holds up no other."""
-        try:
-            self._pages.write(name, page)
-        except BadInput as error:
-            refused += [Refusal(job.id, str(error)) for job in jobs]
-            return 0
-        return len(jobs)
+    def _write(
+        self,
+        name: str,
+        page_with: Callable[[dict[K, V]], Page],
+        changes: dict[K, V],
+        refused: list[Refusal],
+    ) -> int:
+        """How many jobs it changes. If the page outgrows its document, the largest are refused."""
+        while changes:
+            try:
+                self._pages.write(name, page_with(changes))
+                break
+            except BadInput as error:
+                by_size = sorted(changes.items(), key=lambda it: len(msgspec.json.encode(it[1])))
+                changes, reason = dict(by_size[: len(by_size) // 2]), _CROWDED.format(error)
+                refused += [Refusal.of(job, reason) for _, job in by_size[len(changes) :] if job]
+        return len(changes)
+
+
+def _waiting_with(old: list[Job], changes: dict[Key, Job | None]) -> Page:
+    """None removes a job."""
+    jobs = {(job.cluster, job.id): job for job in old} | changes
+    return Page.keeping([job for job in jobs.values() if job])

@@ -167,6 +167,45 @@ def test_a_job_that_cannot_be_read_spoils_no_listing(post, connection):
     assert states == {"a": "RUNNING", "b": "ENDED", "c": "PENDING"}
 
 
+class Narrow(Connection):
+    """As behind a proxy that takes only small bodies."""
+
+    def request(self, method, path, params=None, body=None):
+        if len(body or b"") > 600:
+            raise AgentError("too large", 413, b"")
+        return super().request(method, path, params, body)
+
+
+def test_a_queue_that_is_too_large_goes_in_parts_and_ends_only_what_it_lacks(agent):
+    def listed(numbers):
+        return [job(str(n), 10 if n % 2 else None, submit=0, cluster="wide") for n in numbers]
+
+    with Narrow(agent.url, agent.token) as narrow:
+        huge = job("huge", cluster="wide", name="x" * 600)
+        [refusal] = put_jobs(
+            narrow, [*listed(range(100, 140)), huge, job("99", 10, cluster="wide")]
+        )
+        assert (refusal.id, refusal.reason) == ("huge", "too large")
+        task = job("0_1", 10, submit=0, raw_id="99", cluster="wide")
+        staying = [n for n in range(100, 140) if n % 3]
+        for seconds, jobs in ((30, [job("00", 10, cluster="wide")]), (60, [])):
+            queue = Queue("wide", at(seconds))
+            assert put_jobs(narrow, [task, *jobs, *listed(staying)], queue) == []
+        ends = {each.id: each.end_ns for each in find_jobs(narrow, cluster="wide")}
+    gone = {str(n): at(30) for n in range(105, 140, 6)} | {"00": at(60)}
+    assert ends == dict.fromkeys(["0_1", *map(str, staying)]) | gone
+
+
+@pytest.mark.parametrize(("length", "refusals"), [(65_536, 0), (65_537, 1)])
+@pytest.mark.parametrize("field", ["id", "nodes", "planned_nodes", "cpus_per_node"])
+def test_lists_may_have_65536_characters(connection, field, length, refusals):
+    text = ("1," * length)[: length - 2] + "11"
+    refused = put_jobs(connection, [job(**{"id": "long", "cluster": "long", field: text})])
+    assert [each.reason for each in refused] == refusals * [
+        f"its {field} is longer than 65,536 characters"
+    ]
+
+
 @pytest.mark.parametrize("token", ["n" * 20, "v" * 20])
 def test_neither_a_nodes_token_nor_a_readers_sends_jobs(agent, token):
     with Connection(agent.url, token) as connection:

@@ -14,7 +14,7 @@ from rackloop.core.jobs import Job, JobUpdate
 from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.documents import Documents
-from rackloop.storage.jobs import pages
+from rackloop.storage.jobs import hosts, pages
 from rackloop.storage.jobs.columns import Column
 from rackloop.storage.jobs.page import Page
 from rackloop.storage.jobs.table import JobTable
@@ -59,18 +59,30 @@ def test_long_texts_close_a_page_early(monkeypatch):
     assert max(len(value) for _, value in backend.values.values()) < 25_000
 
 
-def test_a_page_that_cannot_grow_refuses_only_its_own_jobs(monkeypatch, small_pages):
+def test_a_page_that_cannot_grow_refuses_only_its_largest_jobs(monkeypatch, small_pages):
     rng, table = random.Random(1), table_on(Registers())
     put(table, *(job(str(n), n) for n in range(9)))
     monkeypatch.setattr("rackloop.storage.documents.DOCUMENT_BYTES", 2000)
     long = rng.randbytes(2000).hex()
     update = [job("1", 1, comment=long), job("8", end=20), job("w", comment=long), job("9", 9)]
-    refused = table.update(JobUpdate(update)).refused
+    refused = table.update(JobUpdate([*update, job("2", end=20), job("v")])).refused
     assert [(each.id, "over the limit" in each.reason) for each in refused] == [
         ("1", True),
         ("w", True),
     ]
-    assert brief(table.find())[8:] == [("8", 8, 20, "ENDED"), ("9", 9, None, "RUNNING")]
+    assert [each.id for each in table.find(ended=True)] == ["2", "8"]
+    assert [each.id for each in table.find(started=False)] == ["v"]
+    assert brief(table.find(id="9")) == [("9", 9, None, "RUNNING")]
+
+
+def test_only_changed_hostlists_are_read_again(monkeypatch):
+    table, read, ranges_of = table_on(Registers()), [], hosts.host_ranges
+    put(table, *(job(str(n), n, nodes=f"n[{n},{n + 10}]") for n in range(4)))
+    monkeypatch.setattr(hosts, "host_ranges", lambda text: read.append(text) or ranges_of(text))
+    put(table, job("1", 1, nodes="n12"), job("2", end=9), job("4", 4, nodes="n1"))
+    assert read == ["n12", "n1"]
+    found = {host: [each.id for each in table.find(host=host)] for host in ("n1", "n11", "n12")}
+    assert found == {"n1": ["4"], "n11": [], "n12": ["1", "2"]}
 
 
 def test_columns_of_a_later_release_are_kept():
