@@ -175,6 +175,7 @@ def troubled(tmp_path_factory):
                 if "flow" in selector or "pressure" in selector:
                     put(local, selector, values[:3], [-180, -120, -60], host=f"n{number}")
                 put(local, selector, [values[0] or 0] * len(TIMES), TIMES, host=f"fine{number}")
+        run(local, "host:reporting", -20, 120)
         for name in CHECKS:
             run(local, name, -5, 120)
         yield local
@@ -210,9 +211,22 @@ def test_a_cluster_that_gets_a_name_and_then_another_has_no_silent_host(local):
     for first, cluster in ((-20, ""), (10, "a"), (30, "b")):
         times = TIMES[(first <= TIMES) & ({-20: 10, 10: 30, 30: 60}[first] >= TIMES)]
         put(local, "node_load1", [1] * len(times), times, host="n1", cluster=cluster)
-    for name in ("HostSilent", "NamesakeSilent"):
+    for name in ("host:reporting", "HostSilent", "NamesakeSilent"):
         run(local, name, 0, 55)
     assert local.states(0, 55) == {}
+
+
+def test_each_silent_namesake_is_named_until_it_is_back_and_a_renamed_one_never(local):
+    spans = {"a": (-20, 60), "b": (-20, 5), "c": (-20, 20), "old": (-20, 35), "new": (35, 60)}
+    for cluster, (first, last) in [*spans.items(), ("c", (50, 60))]:
+        times = TIMES[(first <= TIMES) & (last > TIMES)]
+        put(local, "node_load1", [1] * len(times), times, host="n1", cluster=cluster)
+    for name in ("host:reporting", "NamesakeSilent"):
+        run(local, name, -20, 59)
+    assert local.table("ALERTS", 0, 59, by="cluster") == {
+        "b": [None] * 7 + [1] * 53,
+        "c": [None] * 22 + [1] * 28 + [None] * 10,
+    }
 
 
 def test_a_subscription_is_down_only_if_no_agent_has_it(local):
