@@ -14,7 +14,7 @@ from rackloop.controllers.cooling.choosing import Choice, Policies
 from rackloop.controllers.cooling.config import CoolingConfig
 from rackloop.controllers.cooling.losses import Losses
 from rackloop.controllers.cooling.observation import REASONS, CoolingDecision
-from rackloop.controllers.cooling.sensing import Survey, inlets, survey
+from rackloop.controllers.cooling.sensing import Survey, inlets, low_flows, survey
 from rackloop.controllers.guarding.outlet import column
 from rackloop.controllers.guarding.vetting import SLACK, on_scale
 from rackloop.controllers.loop import Guard, Proposal, Rails
@@ -114,9 +114,10 @@ class CoolingLoop:
         observation = seen.observation(0, setting, target)
         too_warm = inlet > config.maximum + _INLET_TOLERANCE
         was_lost = np.array([name in self._losses.lost for name in names], np.bool_)
+        low_flow = low_flows(config, guard.site, guard.time_ns, seen.racks)
         choice = self._policies.choose(
             observation, seen, in_force, inlet, guard.site, guard.time_ns
-        ).without_cooling(too_warm | was_lost, config.coldest)
+        ).without_cooling(too_warm | was_lost | low_flow, config.coldest)
         decision = choice.decision
         one_step = CoolingDecision(*(each[:, None] for each in decision))  # type: ignore[arg-type]
         guard.record(series.decision_series(config.name, seen, steps, one_step))
@@ -135,8 +136,12 @@ class CoolingLoop:
         self._steered = {rack for rack, own in zip(racks, armed[rows], strict=True) if own}
 
         troubled = ~(held <= allowed + SLACK)
-        troubled |= (_is_critical(seen) | too_warm)[rows]
-        self._losses.update(guard.time_ns, racks, armed[rows], troubled)
+        # Low flow alone caps nothing, since a pump may slow down for an idle rack.
+        critical = _is_critical(seen)
+        troubled |= (critical | too_warm | (low_flow & was_lost))[rows]
+        self._losses.update(
+            guard.time_ns, racks, armed[rows], troubled, (critical & low_flow)[rows]
+        )
         counts = dict(zip(racks, seen.counts[rows, 0].tolist(), strict=True))
         if (memory := _Memory(config.by, counts, sorted(self._losses.lost))) != self._memory:
             guard.remember(msgspec.json.encode(memory))

@@ -1,19 +1,23 @@
 """Telling when a rack's cooling is lost, and when it is back."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from rackloop.core.arrays import Mask
 
 
 class Losses:
-    """Trouble must last for `patience_ns` to count, and so must its end."""
+    """Trouble must last for `patience_ns` to count, unless it is sure, and so must its end."""
 
     def __init__(self, patience_ns: int, lost: Iterable[str] = ()) -> None:
         self.lost = set(lost)
         self._patience_ns = patience_ns
         self._differs_since_ns: dict[str, int] = {}
 
-    def update(self, time_ns: int, racks: Sequence[str], armed: Mask, troubled: Mask) -> None:
+    def update(
+        self, time_ns: int, racks: Sequence[str], armed: Mask, troubled: Mask, is_sure: Mask
+    ) -> None:
+        self.lost.update(itertools.compress(racks, is_sure))
         judged = {
             rack: bool(bad) for rack, own, bad in zip(racks, armed, troubled, strict=True) if own
         }

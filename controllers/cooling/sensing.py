@@ -19,6 +19,8 @@ from rackloop.core.series import NAME
 
 _DEAD_CELSIUS = 0  # dead sensors report this or less, and no part that runs is so cold
 _CLOCK_SLACK_NS = 30 * SECOND
+# The check knows the site's meters and limits, and people see the same as the loop.
+_LOW_FLOW = 'ALERTS{alertname="CoolantFlowLow", alertstate="firing"}'
 
 
 class Kind(NamedTuple):
@@ -237,6 +239,12 @@ def _spikes(config: CoolingConfig, querier: Querier, expr: str, newest: Grid) ->
 
 def _plausible(grid: Grid) -> Floats:
     return np.where(grid.present & (grid.values > _DEAD_CELSIUS), grid.values, np.nan)
+
+
+def low_flows(config: CoolingConfig, querier: Querier, time_ns: int, racks: LabelTable) -> Mask:
+    alerts = Own(config.cluster).series(querier.grid(_LOW_FLOW, Steps.at(time_ns)))
+    _, (theirs, own) = grids.unite([alerts.labels.only([config.by]), racks])
+    return np.isin(own, theirs[alerts.present[:, 0]])
 
 
 def inlets(config: CoolingConfig, querier: Querier, time_ns: int, racks: LabelTable) -> Floats:

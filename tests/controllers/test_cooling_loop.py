@@ -176,6 +176,18 @@ def test_cooling_is_lost_after_lasting_trouble_and_stays_so_through_a_restart(lo
     assert local.table("rackloop_cooling_lost", 0, 7, by="rack") == {"r1": [0, 0, 1, 1, 1, 1, 0, 0]}
 
 
+@pytest.mark.parametrize(("peak", "lost"), [(60, [0] * 11), (95, [0] * 4 + [1] * 6 + [0])])
+def test_without_flow_the_water_stays_cold_and_a_critical_rack_stays_capped(local, peak, lost):
+    local.put("flow", [80] * 2 + [0] * 6 + [80] * 3, rack="r1")
+    local.put("flow", [0] * 11, rack="r2")
+    local.run(
+        "[[check]]\nname = 'CoolantFlowLow'\nexpr = 'flow'\nbelow = 9\ninterval = '1m'", 0, 10
+    )
+    rack = Rack(local, [[60] * 4 + [peak] + [60] * 6] * 4, ARMABLE + "lost_after = '2m'")
+    assert rack.run(11)[:8] == [42, 44] + [35] * 6
+    assert local.table("rackloop_cooling_lost", 0, 10, by="rack") == {"r1": lost}
+
+
 @pytest.mark.parametrize("policy", ["proportional", "predictive"])
 def test_a_rack_without_cooling_gets_the_coldest_water_though_caps_keep_it_cool(local, policy):
     local.put("inlet", [55] * 4 + [36] * 6, rack="r1")

@@ -114,5 +114,5 @@ def test_trouble_that_began_under_a_fast_clock_counts_as_lost_cooling():
     losses, yes = Losses(5 * MINUTE), np.array([True])
     for time_ns in (NOON + YEAR, NOON, NOON + 5 * MINUTE):
         assert not losses.lost
-        losses.update(time_ns, ["r1"], yes, yes)
+        losses.update(time_ns, ["r1"], yes, yes, ~yes)
     assert losses.lost == {"r1"}
