@@ -100,7 +100,7 @@ class Control:
         elif (
             command.action == "set"
             and not self._record.originals
-            and (hindrance := self.quantity.hides_originals())
+            and (hindrance := self.quantity.hides_originals(survey.settings))
         ):
             cause, refusal = "value", hindrance
         else:
@@ -125,6 +125,8 @@ class Control:
 
     def _enforce(self, survey: Survey, remark: str = "") -> Status:
         record = self._record
+        if not record.originals:
+            self.quantity.note(survey.settings)
         if self._clock() >= self.lapses_s:
             record, self.lapses_s = replace(record, value=None), math.inf
         if record.value is not None:  # parts may come late, as a driver loads

@@ -20,6 +20,7 @@ from rackloop.collectors.source import Absent, Machine
 from rackloop.collectors.sources.cpufreq import Cpufreq
 from rackloop.collectors.sources.kernel_files import listing, read_label
 
+_POLICIES = "devices/system/cpu/cpufreq"
 _KILO = 1000
 _NO_CEILING = (2**31 - 1) * _KILO  # what the kernel holds until somebody writes one
 _GLANCES, _GLANCE_S = 50, 0.005  # for the kernel's worker to apply a write
@@ -52,7 +53,7 @@ class Policy(NamedTuple):
 
 
 def find_policies(machine: Machine) -> Found:
-    root = machine.sysfs / "devices/system/cpu/cpufreq"
+    root = machine.sysfs / _POLICIES
     parts: list[Part] = [
         Policy(name, root / name) for name in listing(root) if name.startswith("policy")
     ]
@@ -86,6 +87,19 @@ def own_ceilings(survey: Survey, shown: Mapping[str, Setting]) -> dict[str, Sett
         name: each if name in written else replace(each, limit=_NO_CEILING, held=each.rated)
         for name, each in shown.items()
     }
+
+
+def is_slowed_by_firmware(machine: Machine) -> bool:
+    """As far as the driver tells: acpi-cpufreq does, and intel_pstate does not."""
+    root = machine.sysfs / _POLICIES
+    for name in listing(root):
+        limit, shown, steps = (
+            read_label(root / name / file)
+            for file in ("bios_limit", "scaling_max_freq", "scaling_available_frequencies")
+        )
+        if limit and limit == shown and limit in steps.split()[1:]:  # the highest comes first
+            return True
+    return False
 
 
 def is_slowed_by_heat(machine: Machine) -> bool:

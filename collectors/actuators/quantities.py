@@ -6,7 +6,12 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from rackloop.collectors.actuators.config import FrequencyBounds, PowerBounds
-from rackloop.collectors.actuators.cpufreq import find_policies, is_slowed_by_heat, own_ceilings
+from rackloop.collectors.actuators.cpufreq import (
+    find_policies,
+    is_slowed_by_firmware,
+    is_slowed_by_heat,
+    own_ceilings,
+)
 from rackloop.collectors.actuators.part import Found, Setting
 from rackloop.collectors.actuators.rapl import find_packages
 from rackloop.collectors.actuators.survey import Survey
@@ -29,7 +34,10 @@ class Quantity(Protocol):
 
     def find(self) -> Found: ...
 
-    def hides_originals(self) -> str:
+    def note(self, shown: Mapping[str, Setting]) -> None:
+        """Is told what the parts show while nothing is set."""
+
+    def hides_originals(self, shown: Mapping[str, Setting]) -> str:
         """Why the parts do not show their own limits now, if they do not."""
 
     def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
@@ -64,7 +72,10 @@ class Power:
             problems = [problem for problem in problems if not isinstance(problem, Absent)]
         return Found(parts, problems)
 
-    def hides_originals(self) -> str:
+    def note(self, shown: Mapping[str, Setting]) -> None:
+        pass
+
+    def hides_originals(self, shown: Mapping[str, Setting]) -> str:
         return ""
 
     def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
@@ -120,13 +131,29 @@ class Frequency:
     def __init__(self, bounds: FrequencyBounds, machine: Machine) -> None:
         self.lowest, self.longest_s = bounds.lowest_hertz, bounds.longest / SECOND
         self._machine = machine
+        self._ceilings: dict[str, float] = {}  # the highest of each policy since it last had none
 
     def find(self) -> Found:
         return find_policies(self._machine)
 
-    def hides_originals(self) -> str:
-        """A thermal limit would hide a higher ceiling that the site has set."""
-        return "the kernel is slowing a hot CPU" if is_slowed_by_heat(self._machine) else ""
+    def note(self, shown: Mapping[str, Setting]) -> None:
+        for name, each in shown.items():
+            if each.limit >= self._ceilings.get(name, 0):
+                self._ceilings[name] = each.limit if each.limit < each.rated else 0
+
+    def hides_originals(self, shown: Mapping[str, Setting]) -> str:
+        """Another's limit hides a higher ceiling of the site's, which any write would replace."""
+        if is_slowed_by_heat(self._machine):
+            return "the kernel is slowing a hot CPU"
+        if is_slowed_by_firmware(self._machine):
+            return "the firmware is slowing a CPU"
+        for name, each in shown.items():
+            if each.limit < (ceiling := self._ceilings.get(name, 0)):
+                return (
+                    f"something holds {name} below its earlier ceiling of {self.show(ceiling)}; "
+                    "if that is the site's wish, restart the pusher"
+                )
+        return ""
 
     def originals(self, survey: Survey, shown: Mapping[str, Setting]) -> Mapping[str, Setting]:
         return own_ceilings(survey, shown)

@@ -457,6 +457,27 @@ def test_the_firmwares_limit_is_not_written_back(bench, kernel, site, firmware, 
     assert not RecordFile(bench.root / "state/frequency.json").saved.originals
 
 
+@pytest.mark.parametrize("clue", ["bios_limit", "an earlier look"])
+def test_a_sites_ceiling_that_the_firmware_hides_is_not_written_over(bench, kernel, clue):
+    def limit_to(kilohertz):
+        policy.limit_to(kilohertz)
+        if clue == "bios_limit":
+            steps = "3000000 2500000 1800000 1000000 "
+            files = {"bios_limit": kilohertz, "scaling_available_frequencies": steps}
+            write_files(bench.root / POLICIES / "policy0", files)
+
+    policy = Requests(bench, kernel, 2_500_000, 3_000_000)
+    if clue == "an earlier look":
+        bench.read("frequency")
+    limit_to(1_800_000)
+    assert "refused" in bench.send("set", 1.5e9, "frequency").fault
+    bench.send("release", None, "frequency")
+    limit_to(3_000_000)
+    assert not bench.send("set", 1.5e9, "frequency").fault
+    bench.send("release", None, "frequency")
+    assert policy_megahertz(bench.root) == [2500, 3000, 3000, 3000]
+
+
 def test_a_crash_while_the_ceiling_is_lifted_does_not_lose_the_sites(bench, kernel):
     def die_after(text):
         del kernel["policy0"]
