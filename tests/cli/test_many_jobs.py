@@ -1,17 +1,21 @@
 """What commands say, and how many volumes they read, on a store with many volumes of jobs."""
 
 import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from rackloop.cli.why_empty import why_empty, why_unmatched
+from rackloop.client import deletion
 from rackloop.client.connection import Connection
+from rackloop.client.download import download
 from rackloop.client.sensors import label_values, list_sensors
-from rackloop.core.clock import DAY
-from rackloop.server import export_api, prometheus_api
+from rackloop.core.clock import DAY, SECOND
+from rackloop.server import deletion_api, export_api, prometheus_api
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.promql.engine import Engine
 from tests.storage.naive import NOW
@@ -19,6 +23,12 @@ from tests.storage.test_copying import open_store
 from tests.storage.test_job_volumes import Reads, small_volumes, write  # noqa: F401
 
 JOBS = 121  # in 30 full volumes
+
+
+@web.middleware
+async def as_owner(request, handler):
+    request[deletion_api.GRANT] = SimpleNamespace(name="owner")
+    return await handler(request)
 
 
 @pytest.fixture
@@ -30,7 +40,8 @@ def ask(tmp_path):
         store.seal()
 
     async def run(call, store, executor):
-        app = web.Application()
+        app = web.Application(middlewares=[as_owner])
+        app.add_routes(deletion_api.routes(store))
         app.add_routes(export_api.routes(store, lambda: NOW, executor))
         app.add_routes(prometheus_api.routes(Engine(store), store, lambda: NOW, executor))
         async with TestServer(app) as server:
@@ -55,6 +66,19 @@ def test_listings_read_the_newest_volumes_or_those_of_their_job(ask):
     assert (listing.matched, listing.lacks_old_jobs, volumes) == (2, False, {1})
     assert ask(lambda it: label_values(it, "host")) == (["a", "b"], newest)
     assert ask(lambda it: label_values(it, "__name__")) == (["job:watts", "job_cpus"], set())
+
+
+def test_exports_deletions_and_prometheus_s_listings_have_the_oldest_jobs_too(ask):
+    def listed(path, **form):
+        return len(json.loads(ask(lambda it: it.post_form(f"/api/v1/{path}", form))[0])["data"])
+
+    for span in ({}, {"start": 0, "end": NOW // SECOND}):
+        assert listed("series", **span, **{"match[]": "job_cpus"}) == 2 * JOBS
+        assert listed("label/job_id/values", **span) == JOBS
+    lines, _ = ask(lambda it: b"".join(download(it, "job_cpus", None, None, "line")))
+    assert lines.count(b"job_cpus,") == 2 * JOBS
+    plan, _ = ask(lambda it: deletion.submit(it, deletion.Request("job_cpus", dry_run=True)))
+    assert plan.series == 2 * JOBS
 
 
 def test_an_empty_result_is_not_blamed_on_what_was_not_searched(ask):
