@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rackloop.analytics import rows as label_rows
 from rackloop.analytics.rows import unite as unite
 from rackloop.core.arrays import Floats, Ints, Mask
 from rackloop.core.errors import BadInput
@@ -63,7 +62,7 @@ def relabel(grid: Grid, labels: Mapping[str, str]) -> Grid:
 def stack(grids: Sequence[Grid]) -> Grid:
     """The rows of one after those of another, equal or not. They have the same steps."""
     return Grid(
-        label_rows.stack([grid.labels for grid in grids]),
+        LabelTable.joined([grid.labels for grid in grids]),
         grids[0].steps,
         np.concatenate([grid.values for grid in grids], dtype=np.float64),
         np.concatenate([grid.present for grid in grids]),

@@ -1,29 +1,18 @@
-"""Stacking label tables and finding their equal rows, with Python for each value, not each row."""
+"""Finding the equal rows of label tables, with Python for each value, not each row."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from rackloop.core.arrays import Ids, Ints, offsets_of
-from rackloop.core.labels import Column, LabelTable
+from rackloop.core.labels import FEW_VALUES, LabelTable
 
-_FEW_VALUES = 16  # carried along without asking whether a row has them
 _SLOTS_A_ROW = 8  # up to this, a table with a slot for every possible key beats sorting
-
-
-def stack(tables: Sequence[LabelTable]) -> LabelTable:
-    """The rows of one table after those of another."""
-    tables = [table for table in tables if table.size]
-    if len(tables) == 1:
-        return tables[0]
-    labels = sorted({label for table in tables for label in table.columns})
-    columns = {label: _stacked([table.column(label) for table in tables]) for label in labels}
-    return LabelTable(sum(table.size for table in tables), columns)
 
 
 def unite(tables: Sequence[LabelTable]) -> tuple[LabelTable, list[Ints]]:
     """The distinct rows in the order in which they first come, and where each table's are."""
-    stacked = stack(tables)
+    stacked = LabelTable.joined(tables)
     places, firsts = distinct(stacked)
     ends = offsets_of(np.array([table.size for table in tables], np.int64))[1:-1]
     return stacked if len(firsts) == stacked.size else stacked.take(firsts), np.split(places, ends)
@@ -60,7 +49,7 @@ def _keys(table: LabelTable) -> tuple[Ints, int]:
     keys, bound = np.zeros(table.size, np.int64), 1
     room = _SLOTS_A_ROW * table.size + 1024
     for codes, values in sorted(table.columns.values(), key=lambda each: -len(each.values)):
-        costly = len(values) > _FEW_VALUES or bound * len(values) > room
+        costly = len(values) > FEW_VALUES or bound * len(values) > room
         if costly and len(values) <= bound <= room and _follows(codes, keys, bound):
             continue
         if bound * len(values) >= 2**63:
@@ -78,28 +67,3 @@ def _follows(codes: Ids, keys: Ints, bound: int) -> bool:
     by_key = np.empty(bound, codes.dtype)
     by_key[keys] = codes
     return np.array_equal(by_key.take(keys), codes)
-
-
-def _stacked(columns: Sequence[Column]) -> Column:
-    if all(
-        each.values is columns[0].values or each.values == columns[0].values for each in columns
-    ):
-        return Column(np.concatenate([each.codes for each in columns]), columns[0].values)
-    # Grids that were made from one table share its lists, which are then translated once.
-    sharing: dict[int, list[Column]] = {}
-    for column in columns:
-        sharing.setdefault(id(column.values), []).append(column)
-    known, translations = {"": 0}, {}
-    for key, group in sharing.items():
-        values = group[0].values
-        used = np.full(len(values), len(values) <= _FEW_VALUES)
-        for column in () if len(values) <= _FEW_VALUES else group:
-            used[column.codes] = True
-        codes = np.flatnonzero(used)
-        translations[key] = np.zeros(len(values), np.int32)
-        translations[key][codes] = [known.setdefault(values[c], len(known)) for c in codes.tolist()]
-    starts = offsets_of(np.array([len(column.codes) for column in columns])).tolist()
-    stacked = np.empty(starts[-1], np.int32)
-    for (own, values), start in zip(columns, starts, strict=False):
-        translations[id(values)].take(own, out=stacked[start : start + len(own)], mode="clip")
-    return Column(stacked, list(known))

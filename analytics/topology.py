@@ -42,7 +42,7 @@ def placed(
             members.append((LabelTable(len(cpus), joined), cpus, there))
             places[there] = _NOWHERE
     tables, origins, times = zip(*members, strict=True)
-    return rows.stack(tables), np.concatenate(origins), np.concatenate(times)
+    return LabelTable.joined(tables), np.concatenate(origins), np.concatenate(times)
 
 
 def _newest(info: Grid, cpus: Ints, size: int) -> Ints:

@@ -43,7 +43,7 @@ class Layout(msgspec.Struct, frozen=True):
         target = getattr(table, "target", None)
         taken, shared = {target}, list(table.by)
         for query, own in zip(table.queries(), zip(*answers, strict=True), strict=True):
-            if not (labels := rows.stack([grid.labels for grid in own])).size:
+            if not (labels := LabelTable.joined([grid.labels for grid in own])).size:
                 raise BadInput(f"{query!r} has no readings where {table.queries()[0]!r} has")
             on = [label for label in shared if labels.column(label).codes.any()]
             if query == target:
@@ -113,7 +113,7 @@ def _telling(answers: Sequence[Grid], on: list[str]) -> list[str]:
         grid.labels.take(grid.present[:, step])
         for grid, step in moments[:: max(1, len(moments) // _MOMENTS)]
     ]
-    everything = rows.stack(tables)
+    everything = LabelTable.joined(tables)
 
     def count(table: LabelTable, labels: list[str]) -> int:
         return len(rows.distinct(table.only(labels))[1])

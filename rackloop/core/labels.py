@@ -1,13 +1,14 @@
 """The labels of many series as columns, and the matchers that select series."""
 
-import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rackloop.core.arrays import Ids, Ints, Mask
+from rackloop.core.arrays import Ids, Ints, Mask, offsets_of
+
+FEW_VALUES = 16  # carried along without asking whether a row has them
 
 
 class Matcher(NamedTuple):
@@ -45,14 +46,32 @@ class Column(NamedTuple):
 
     @classmethod
     def joined(cls, columns: Sequence["Column"]) -> "Column":
-        """The rows of each in turn."""
-        if all(column.values is columns[0].values for column in columns):
-            return cls(np.concatenate([column.codes for column in columns]), columns[0].values)
-        columns = [column.compact() for column in columns]
-        every = cls.of(value for column in columns for value in column.values)
-        starts = itertools.accumulate((len(column.values) for column in columns), initial=0)
-        rows = [column.codes + start for column, start in zip(columns, starts, strict=False)]
-        return every.take(np.concatenate(rows))
+        """The rows of each in turn, with the values in the order in which they first come."""
+        first = columns[0].values
+        if all(each.values is first or each.values == first for each in columns):
+            return cls(np.concatenate([each.codes for each in columns]), first)
+        # Columns that were taken from one table share its lists, which are then translated once.
+        sharing: dict[int, list[Column]] = {}
+        for column in columns:
+            sharing.setdefault(id(column.values), []).append(column)
+        known = {"": 0}
+        translations = {key: _translation(group, known) for key, group in sharing.items()}
+        starts = offsets_of(np.array([len(column.codes) for column in columns])).tolist()
+        codes = np.empty(starts[-1], np.int32)
+        for (own, values), start in zip(columns, starts, strict=False):
+            translations[id(values)].take(own, out=codes[start : start + len(own)], mode="clip")
+        return cls(codes, list(known))
+
+
+def _translation(columns: Sequence[Column], known: dict[str, int]) -> Ids:
+    """From the codes of columns that share their values to those in `known`, which grows."""
+    values = columns[0].values
+    used = np.full(len(values), len(values) <= FEW_VALUES)
+    for column in columns if len(values) > FEW_VALUES else ():
+        used[column.codes] = True
+    codes, translation = np.flatnonzero(used), np.zeros(len(values), np.int32)
+    translation[codes] = [known.setdefault(values[code], len(known)) for code in codes.tolist()]
+    return translation
 
 
 @dataclass(frozen=True)
@@ -105,6 +124,9 @@ class LabelTable:
     @classmethod
     def joined(cls, tables: Sequence["LabelTable"]) -> "LabelTable":
         """The rows of each in turn."""
+        tables = [table for table in tables if table.size]
+        if len(tables) == 1:
+            return tables[0]
         columns = {
             label: Column.joined([table.column(label) for table in tables])
             for label in sorted({label for table in tables for label in table.columns})
