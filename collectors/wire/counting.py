@@ -18,6 +18,7 @@ _SIZES[0xC4:0xD4] = 2, 3, 5, 3, 4, 6, 5, 9, 2, 3, 5, 9, 2, 3, 5, 9
 _SIZES[0xD4:0xE0] = 3, 4, 6, 10, 18, 2, 3, 5, 3, 5, 3, 5
 _LENGTH_BYTES[0xC4:0xCA] = 1, 2, 4, 1, 2, 4
 _LENGTH_BYTES[0xD9:0xDC] = 1, 2, 4
+_VALUE_BYTES = 56  # a Python object without its contents, and the pointer to it
 
 
 def check_count(count: int, most: int, things: str) -> None:
@@ -29,6 +30,11 @@ def check_msgpack(body: bytes) -> None:
     if len(body) > limits.VALUES:
         count = _count_values(np.frombuffer(body, np.uint8))
         check_count(count, limits.VALUES, "MessagePack values")
+
+
+def decoded_bytes(body: bytes) -> int:
+    """The most memory that a delivery in MessagePack takes once it is decoded."""
+    return len(body) + _VALUE_BYTES * _count_values(np.frombuffer(body, np.uint8))
 
 
 def check_json(body: bytes) -> None:

@@ -10,19 +10,20 @@ from typing import NamedTuple
 import msgspec
 
 from rackloop.collectors.wire import topics
-from rackloop.collectors.wire.counting import check_msgpack
+from rackloop.collectors.wire.counting import decoded_bytes
 from rackloop.collectors.wire.frames import FRESH_FRAMES, Delivery, Rejection
 from rackloop.core.counters import Counters
-from rackloop.core.errors import BadInput, TooLarge, Unavailable
+from rackloop.core.errors import BadInput, Unavailable
 from rackloop.server.ingest import Ingest
 from rackloop.server.mqtt import Subscriber
 
 log = logging.getLogger(__name__)
 
 LARGEST_BYTES = 16 << 20
-QUEUE_BYTES = 64 << 20
+QUEUE_BYTES = 64 << 20  # as decoded, which can be twenty times what was sent
 BACKLOG_BYTES = 8 << 20  # backlog is taken only below this, so fresh frames never wait long
-_OVERHEAD_BYTES = 2048  # what a waiting delivery costs besides its payload
+_OVERHEAD_BYTES = 2048  # what a waiting delivery costs besides its contents
+_FULL = "too many deliveries are waiting"
 
 _DELIVERY = msgspec.msgpack.Decoder(Delivery)
 
@@ -53,19 +54,19 @@ class FrameListener:
             return self._reject(host, "bad_request", "the topic names no host")
         if len(payload) > LARGEST_BYTES:
             return self._reject(host, "too_large", f"a message may have {LARGEST_BYTES} bytes")
+        size = decoded_bytes(payload) + _OVERHEAD_BYTES
+        if size > QUEUE_BYTES:
+            return self._reject(host, "too_large", f"a message may decode to {QUEUE_BYTES} bytes")
+        if self._held_bytes + size > QUEUE_BYTES:
+            return self._reject(host, "overload", _FULL)
         try:
-            check_msgpack(payload)
             delivery = _DELIVERY.decode(payload)
-        except TooLarge as error:
-            return self._reject(host, "too_large", str(error))
         except (ValueError, RecursionError) as error:
             return self._reject(host, "bad_request", f"not a delivery of frames: {error}")
         if self._stopping:
             return self._reject(host, "unavailable", "it is stopping")
-        is_backlog = len(delivery.frames) > FRESH_FRAMES
-        if self._held_bytes >= (BACKLOG_BYTES if is_backlog else QUEUE_BYTES):
-            return self._reject(host, "overload", "too many deliveries are waiting")
-        size = len(payload) + _OVERHEAD_BYTES
+        if len(delivery.frames) > FRESH_FRAMES and self._held_bytes >= BACKLOG_BYTES:
+            return self._reject(host, "overload", _FULL)
         self._held_bytes += size
         return self._taken.append(_Taken(host, delivery, size))
 

@@ -2,13 +2,17 @@
 
 import asyncio
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from rackloop.collectors.sender import Sender
 from rackloop.collectors.wire import topics
+from rackloop.collectors.wire.frames import Delivery, Frame, Rejection, Schema, Vector
 from rackloop.core.clock import system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Unavailable
@@ -184,7 +188,7 @@ def test_a_filling_queue_turns_away_backlog_first_and_then_everything(
     broker, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(mqtt_frames, "BACKLOG_BYTES", 1000)
-    monkeypatch.setattr(mqtt_frames, "QUEUE_BYTES", 4000)  # room for two small deliveries
+    monkeypatch.setattr(mqtt_frames, "QUEUE_BYTES", 8000)  # room for two small deliveries
     agent = GatedAgent(broker, tmp_path / "data")
 
     def scenario():
@@ -202,6 +206,39 @@ def test_a_filling_queue_turns_away_backlog_first_and_then_everything(
 
     agent.run(scenario)
     assert (agent.samples, refused(agent.counters, "overload")) == (2, 2)
+
+
+SHAPES = {
+    "keys": lambda count: Delivery("s", [], [Schema([b"ab"] * count, bytes(count))]),
+    "schemas": lambda count: Delivery("s", [], [Schema([b"ab"], b"ab")] * count),
+    "vectors": lambda count: Delivery("s", [Frame(0, 0, [Vector(b"ab", b"ab")] * count)]),
+    "frames": lambda count: Delivery("s", [Frame(999, 999, [Vector(b"ab", b"ab")])] * count),
+    "values": lambda count: Delivery("s", [Frame(0, 0, [Vector(b"ab", bytes(100 * count))])]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_a_full_queue_takes_no_more_memory_than_its_limit(shape, monkeypatch):
+    for limit in "QUEUE_BYTES", "BACKLOG_BYTES":
+        monkeypatch.setattr(mqtt_frames, limit, 1 << 20)
+    answers, topic = [], topics.frames("n1", "a")
+    subscriber = SimpleNamespace(name="a", post=lambda topic, answer: answers.append(answer))
+    usual, huge = (msgspec.msgpack.encode(shape(count)) for count in (500, 20_000))
+
+    async def fill():
+        listener = mqtt_frames.FrameListener(subscriber, None, (), Counters())
+        listener.take(topic, huge)
+        tracemalloc.start()
+        try:
+            while len(answers) < 2:
+                listener.take(topic, usual)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert 1 << 19 < asyncio.run(fill()) < 1 << 20
+    causes = [msgspec.msgpack.decode(each, type=Rejection).cause for each in answers]
+    assert causes == ["too_large", "overload"]
 
 
 def test_a_fleets_backlogs_drain_through_a_small_queue_newest_first(broker, tmp_path, monkeypatch):
