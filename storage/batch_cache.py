@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -26,24 +26,28 @@ class BatchCache(Generic[Key, Value]):
         self._lock = threading.Lock()
 
     def get(self, keys: Sequence[Key]) -> list[Value]:
-        found: dict[Key, Value] = {}
+        return list(self.stream(keys))
+
+    def stream(self, keys: Sequence[Key]) -> Iterator[Value]:
+        """Each value as soon as it is there."""
         with self._lock:
-            for key in keys:
-                if (value := self._values.get(key)) is not None:
+            found = [*map(self._values.get, keys)]
+            missing = []
+            for key, value in zip(keys, found, strict=True):
+                if value is None:
+                    missing.append(key)
+                else:
                     self._values.move_to_end(key)
-                    found[key] = value
-        if missing := [key for key in keys if key not in found]:
-            for key, value in zip(missing, self._load(missing), strict=True):
-                found[key] = value
-                self._keep(key, value)
-        return [found[key] for key in keys]
+        loaded = iter(self._load(missing) if missing else ())
+        for key, value in zip(keys, found, strict=True):
+            yield self._keep(key, next(loaded)) if value is None else value
 
     def forget(self, is_gone: Callable[[Key], bool]) -> None:
         with self._lock:
             for key in [*filter(is_gone, self._values)]:
                 self._free_bytes += self._bytes_of(self._values.pop(key)) + _ENTRY_BYTES
 
-    def _keep(self, key: Key, value: Value) -> None:
+    def _keep(self, key: Key, value: Value) -> Value:
         with self._lock:
             if key not in self._values:
                 self._values[key] = value
@@ -51,3 +55,4 @@ class BatchCache(Generic[Key, Value]):
             while self._free_bytes < 0:
                 _, oldest = self._values.popitem(last=False)
                 self._free_bytes += self._bytes_of(oldest) + _ENTRY_BYTES
+        return value

@@ -34,8 +34,10 @@ from rackloop.storage.block import (
     Block,
 )
 from rackloop.storage.envelope import unwrap
-from rackloop.storage.pieces import Piece, allocate, count_below, cut_to_size
+from rackloop.storage.pieces import Piece, allocate, count_below, cut_to_size, fill
 from rackloop.storage.residuals import add_predictions, join_noise, unscale_decimals
+
+WRAPAROUND = False
 
 # After the description of a wanted run: its block, and where it starts in that block's streams.
 _BLOCK, _GAPS_AT, _RESIDUALS_AT, _FLOATS_AT, _NOISE_AT, _KINDS_AT = range(FIELDS, FIELDS + 6)
@@ -50,12 +52,14 @@ _UNIFORM = 1  # a block's kinds have this length if they are all the same
 class Wanted(NamedTuple):
     """Series in the order of blocks."""
 
+    series: Ids
     rows: Ints  # of the result, that each one fills
     by_id: Ints  # sorted: each one's id, and in the low half its rank
 
     @classmethod
     def of(cls, series: Ids, rows: Ints) -> "Wanted":
-        return cls(rows, np.sort(series.astype(np.int64) << 32 | np.arange(len(series))))
+        by_id = np.sort(series.astype(np.int64) << 32 | np.arange(len(series)))
+        return cls(np.require(series, np.int32, ["C", "W"]), rows, by_id)
 
 
 class _Streams(NamedTuple):
@@ -72,23 +76,25 @@ def decode_block(
     blob: bytes | None, name: str, series: Ids, rows: Ints, start_ns: int, end_ns: int
 ) -> Piece:
     block = unwrap(blob, Block, name)
-    return decode_blocks([block], [(0, len(series))], Wanted.of(series, rows), start_ns, end_ns)
+    spans = np.array([(0, len(series))])
+    return decode_blocks([block], spans, Wanted.of(series, rows), start_ns, end_ns)
 
 
 def decode_blocks(
-    blocks: Sequence[Block],
-    spans: Sequence[tuple[int, int]],
-    wanted: Wanted,
-    start_ns: int,
-    end_ns: int,
+    blocks: Sequence[Block], spans: Ints, wanted: Wanted, start_ns: int, end_ns: int
 ) -> Piece:
     """The samples in a time range. Each block is searched for its span of the wanted series."""
-    searches = [(block.runs, *span) for block, span in zip(blocks, spans, strict=True)]
-    room = sum(min(runs, end - first) for runs, first, end in searches)
+    descriptions, searches = (
+        [block.descriptions for block in blocks],
+        np.empty((4, len(blocks)), np.int64),
+    )
+    searches[:2], searches[2] = spans.T, [block.runs for block in blocks]
+    searches[3] = [*map(len, descriptions)]
+    room = np.minimum(searches[2], searches[1] - searches[0]).sum()
     chosen, rows = np.empty((room + 1, _RUN_COLUMNS), np.int64), np.empty(room, np.int64)
     needs = np.zeros((len(blocks), _NOISE_FROM + 1), np.int64)
-    packed = np.frombuffer(b"".join([block.descriptions for block in blocks]), np.uint8)
-    count, size = _choose(packed, np.array(searches), wanted, chosen, rows, needs)
+    packed = np.frombuffer(b"".join(descriptions), np.uint8)
+    count, size = _choose(packed, searches, wanted, chosen, rows, needs)
     streams, starts = _decompress(blocks, needs.tolist())
     runs = allocate(np.full(count + 1, size))
     _restore(chosen[:count], streams, starts, start_ns, end_ns, runs)
@@ -143,28 +149,54 @@ def _unpack(packed: Bytes, position: int, description: Ints) -> int:
     return position
 
 
+@inlined
+def _extremes(series: Ids) -> tuple[int, int]:
+    lowest, highest = 2**31, -1
+    for each in series:
+        lowest, highest = min(lowest, each), max(highest, each)
+    return lowest, highest
+
+
+@inlined
+def _rank(wanted: Wanted, series: int, likely: int, first: int, end: int) -> int:
+    """Where it is among the wanted ones from `first` up to `end`, or `end`."""
+    if likely < end and wanted.series[likely] == series:
+        return likely
+    place = count_below(wanted.by_id, series << 32 | first)
+    if place < len(wanted.by_id) and wanted.by_id[place] < (series << 32 | end):
+        return wanted.by_id[place] & 0xFFFFFFFF  # type: ignore[no-any-return]
+    return end
+
+
 @kernel
 def _choose(
     packed: Bytes, searches: Ints, wanted: Wanted, chosen: Ints, rows: Ints, needs: Ints
 ) -> tuple[int, int]:
-    """Note each wanted run in `chosen`, whose last row is spare. Returns runs and samples."""
-    run, position, count, size = chosen[-1], 0, 0, 0
-    for block in range(len(searches)):
-        runs, first, end = searches[block, 0], searches[block, 1], searches[block, 2]
+    """Note each wanted run in `chosen`, whose last row is spare. Returns runs and samples.
+
+    The rows of `searches` are each block's span, its runs, and its bytes in `packed`.
+    """
+    run, passed, count, size = chosen[len(chosen) - 1], 0, 0, 0
+    for block in range(len(needs)):
+        first, end = searches[0, block], searches[1, block]
+        position, passed = passed, passed + searches[3, block]
+        lowest, highest = _extremes(wanted.series[first:end])
         for column in range(_RUN_COLUMNS):
             run[column] = 0
-        run[_BLOCK], series, gaps = block, 0, 0
-        for _ in range(runs):
+        run[_BLOCK], series, gaps, likely, with_all = block, 0, 0, first, count + end - first
+        for _ in range(searches[2, block]):
+            if count == with_all:
+                break
             position = _unpack(packed, position, run)
             series, length = series + run[SERIES_STEP], run[COUNT]
             if run[INTERVAL] == OWN_GAPS:
                 run[_GAPS_AT], gaps = gaps, gaps + length - 1
-            place = count_below(wanted.by_id, series << 32 | first)
-            is_wanted = place < len(wanted.by_id) and wanted.by_id[place] < (series << 32 | end)
+            rank = _rank(wanted, series, likely, first, end) if lowest <= series <= highest else end
+            is_wanted = rank < end
             if is_wanted:
                 for column in range(_RUN_COLUMNS):
                     chosen[count, column] = run[column]
-                rows[count] = wanted.rows[wanted.by_id[place] & 0xFFFFFFFF]
+                rows[count], likely = wanted.rows[rank], rank + 1
                 count, size = count + 1, size + length
                 if not needs[block, _NOISE]:
                     needs[block, _NOISE_FROM] = run[_NOISE_AT]
@@ -184,12 +216,6 @@ def _choose(
 
 
 @inlined
-def _fill(target: NDArray[np.integer], source: NDArray[np.integer]) -> None:
-    for row in range(len(target)):
-        target[row] = source[row]
-
-
-@inlined
 def _restore_times(run: Ints, gaps: Ints, times: Ints) -> None:
     time, interval = run[FIRST_TIME], run[INTERVAL]
     if interval >= 0:
@@ -206,15 +232,15 @@ def _restore_times(run: Ints, gaps: Ints, times: Ints) -> None:
 def _restore_values(run: Ints, streams: _Streams, starts: Ints, bits: Ints) -> None:
     """The run's first values, with decimals still scaled."""
     if run[FORM] >> SCALE_SHIFT == RAW_FLOATS:
-        _fill(bits, streams.longs[starts[_FLOATS] + run[_FLOATS_AT] :])
+        fill(bits, streams.longs[starts[_FLOATS] + run[_FLOATS_AT] :])
     elif run[STEP]:
         residuals, at = bits[1:], starts[_RESIDUALS] + run[_RESIDUALS_AT]
         if starts[_WIDTH] == 2:
-            _fill(residuals, streams.shorts[at:])
+            fill(residuals, streams.shorts[at:])
         elif starts[_WIDTH] == 4:
-            _fill(residuals, streams.ints[at:])
+            fill(residuals, streams.ints[at:])
         else:
-            _fill(residuals, streams.longs[at:])
+            fill(residuals, streams.longs[at:])
         noise_bits, predictor = run[FORM] & NOISE_BITS, run[FORM] >> PREDICTOR_SHIFT & 3
         if noise_bits:
             join_noise(residuals, noise_bits, streams.noise, starts[_NOISE] + run[_NOISE_AT])
@@ -229,7 +255,7 @@ def _restore_values(run: Ints, streams: _Streams, starts: Ints, bits: Ints) -> N
 def _restore_kinds(all_kinds: Bytes, block_start: int, start: int, kinds: Bytes) -> None:
     """In place of its start, a block of one kind has that kind's complement."""
     if block_start >= 0:
-        _fill(kinds, all_kinds[block_start + start :])
+        fill(kinds, all_kinds[block_start + start :])
     else:
         for row in range(len(kinds)):
             kinds[row] = ~block_start
@@ -244,14 +270,14 @@ def _restore(
         run = chosen[number]
         starts, times = all_starts[run[_BLOCK]], runs.times[size : size + run[COUNT]]
         _restore_times(run, streams.longs[starts[_GAPS] + run[_GAPS_AT] :], times)
-        first = count_below(times, start_ns)
-        end = len(times) if times[-1] <= end_ns else count_below(times, end_ns + 1)
+        first = 0 if times[0] >= start_ns else count_below(times, start_ns)
+        end = len(times) if times[len(times) - 1] <= end_ns else count_below(times, end_ns + 1)
         if first < end:
             bits, kept = runs.bits[size : size + end], end - first
             _restore_values(run, streams, starts, bits)
             if first:
-                _fill(times[:kept], times[first:])
-                _fill(bits[:kept], bits[first:])
+                fill(times[:kept], times[first:])
+                fill(bits[:kept], bits[first:])
             if run[FORM] >> SCALE_SHIFT >= DECIMALS:
                 unscale_decimals(bits[:kept], (run[FORM] >> SCALE_SHIFT) - DECIMALS)
             kinds = runs.kinds[size : size + kept]

@@ -86,7 +86,7 @@ def merged_slices(
         time.sleep(min(_REST * worked_s, _LONGEST_REST_S))
         between_slices()
         began_s = time.monotonic()
-        pieces = reader.pieces(parts, Selection.of(places), EARLIEST, LATEST)
+        pieces = reader.pieces(parts, Selection.of(places), EARLIEST, LATEST, cached=False)
         yield places, merge(list(pieces), len(places))
         worked_s = time.monotonic() - began_s
 

@@ -29,7 +29,8 @@ def pack(table: Ints) -> bytes:
 
 
 def unpack(packed: bytes, columns: int = _COLUMNS) -> Ints:
-    return np.frombuffer(zlib.decompress(packed), "<i8").cumsum().reshape(columns, -1).T
+    by_column = np.frombuffer(zlib.decompress(packed), "<i8").cumsum().reshape(columns, -1)
+    return np.ascontiguousarray(by_column.T)
 
 
 def summary(entries: Ints, blob: int) -> list[int]:
@@ -39,27 +40,32 @@ def summary(entries: Ints, blob: int) -> list[int]:
     return [*places, *times, entries[:, SAMPLES].sum(), blob]
 
 
-def touching(entries: Ints, places: Ints, start_ns: int, end_ns: int) -> list[list[int]]:
-    """For each entry that may hold such samples: its blob, its samples, and a span of `places`."""
-    found = np.empty((len(entries), 4), np.int64)
-    rows: list[list[int]] = found[: _touching(entries.T, places, start_ns, end_ns, found)].tolist()
-    return rows
+def touching(tables: Sequence[Ints], places: Ints, start_ns: int, end_ns: int) -> Ints:
+    """For each entry that may hold such samples: its table, blob, samples and span of `places`."""
+    entries, sizes = np.concatenate(tables), np.array([len(table) for table in tables])
+    found = np.empty((len(entries), 5), np.int64)
+    return found[: _touching(entries, sizes, places, start_ns, end_ns, found)]
 
 
 @kernel
-def _touching(columns: Ints, places: Ints, start_ns: int, end_ns: int, found: Ints) -> int:
-    count = first = 0
-    for entry in range(columns.shape[1]):
-        # Both rise, so most entries are passed without a search.
-        if first < len(places) and places[first] < columns[FIRST_PLACE, entry]:
-            first = count_below(places, columns[FIRST_PLACE, entry])
-        if first == len(places) or places[first] > columns[LAST_PLACE, entry]:
-            continue
-        if columns[NEWEST, entry] >= start_ns and columns[OLDEST, entry] <= end_ns:
-            found[count, 0], found[count, 1] = columns[BLOB, entry], columns[SAMPLES, entry]
-            found[count, 2] = first
-            found[count, 3] = count_below(places, columns[LAST_PLACE, entry] + 1)
-            count += 1
+def _touching(
+    entries: Ints, sizes: Ints, places: Ints, start_ns: int, end_ns: int, found: Ints
+) -> int:
+    count = passed = 0
+    for table, size in enumerate(sizes):
+        first, passed = 0, passed + size
+        for row in range(passed - size, passed):
+            entry = entries[row]
+            # Both rise, so most entries are passed without a search.
+            if first < len(places) and places[first] < entry[FIRST_PLACE]:
+                first = count_below(places, entry[FIRST_PLACE])
+            if first == len(places):
+                break
+            is_near = entry[NEWEST] >= start_ns and entry[OLDEST] <= end_ns
+            if places[first] <= entry[LAST_PLACE] and is_near:
+                own = found[count]
+                own[0], own[1], own[2], own[3] = table, entry[BLOB], entry[SAMPLES], first
+                own[4], count = count_below(places, entry[LAST_PLACE] + 1), count + 1
     return count
 
 

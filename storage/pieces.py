@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rackloop.core.arrays import Ints, offsets_of
 from rackloop.core.jit import inlined, kernel
@@ -29,14 +30,18 @@ def cut_to_size(runs: Runs) -> Runs:
     return Runs(runs.offsets, runs.times[:size], runs.bits[:size], runs.kinds[:size])
 
 
+def joined_offsets(pieces: Sequence[Piece], size: int) -> Ints:
+    counts = np.zeros(size, np.int64)
+    for rows, runs in pieces:
+        _add_lengths(rows, runs.offsets, counts)
+    return offsets_of(counts)
+
+
 def concatenate(pieces: Sequence[Piece], size: int) -> Runs:
     """`size` runs, each with its samples in the order of the pieces."""
     if len(pieces) == 1 and pieces[0].rows.tobytes() == np.arange(size).tobytes():
         return pieces[0].runs
-    counts = np.zeros(size, np.int64)
-    for rows, runs in pieces:
-        _add_lengths(rows, runs.offsets, counts)
-    joined = allocate(offsets_of(counts))
+    joined = allocate(joined_offsets(pieces, size))
     cursors = joined.offsets.copy()
     for rows, runs in pieces:
         _append(rows, runs, cursors, joined)
@@ -61,15 +66,18 @@ def count_below(rising: Ints, limit: int) -> int:
 
 
 @inlined
+def fill(target: NDArray[np.integer], source: NDArray[np.integer]) -> None:
+    for row in range(len(target)):
+        target[row] = source[row]
+
+
+@inlined
 def _copy(source: Runs, start: int, count: int, target: Runs, place: int) -> None:
     # Slices spare the loops numba's test for negative indexes, so that they vectorise.
-    times, bits, kinds = target.times[place:], target.bits[place:], target.kinds[place:]
-    for offset, time in enumerate(source.times[start : start + count]):
-        times[offset] = time
-    for offset, value in enumerate(source.bits[start : start + count]):
-        bits[offset] = value
-    for offset, kind in enumerate(source.kinds[start : start + count]):
-        kinds[offset] = kind
+    end = place + count
+    fill(target.times[place:end], source.times[start:])
+    fill(target.bits[place:end], source.bits[start:])
+    fill(target.kinds[place:end], source.kinds[start:])
 
 
 @kernel

@@ -13,7 +13,7 @@ from rackloop.core.jit import inlined, kernel
 from rackloop.core.samples import Runs
 from rackloop.core.series import FLOAT, INT, STALE_BITS
 from rackloop.storage.gaps import bridged_step
-from rackloop.storage.pieces import Piece, concatenate
+from rackloop.storage.pieces import Piece, fill, joined_offsets
 
 WIDTHS_NS = (5 * MINUTE, HOUR)  # of the rollups
 
@@ -54,9 +54,12 @@ class Summaries(NamedTuple):
     @classmethod
     def of(cls, pieces: Sequence[Piece], size: int, fields: Sequence[Field]) -> "Summaries":
         """From pieces in order of time, whose rows are `size` series for each field in turn."""
-        runs = concatenate(pieces, size * len(fields))
-        offsets = runs.offsets[: size + 1]
-        return cls(offsets, runs.times[: offsets[-1]], fields, runs.bits.reshape(len(fields), -1))
+        offsets = joined_offsets(pieces, size * len(fields))
+        ends, cursors = np.empty(offsets[size], np.int64), offsets.copy()
+        bits = np.empty(offsets[-1], np.int64)
+        for rows, runs in pieces:
+            _append(rows, runs, size, cursors, ends, bits)
+        return cls(offsets[: size + 1], ends, fields, bits.reshape(len(fields), -1))
 
     def as_piece(self, first: int, size: int) -> Piece:
         """For `of`, as the series from `first` on among `size`."""
@@ -140,6 +143,17 @@ def fullest(layers: Sequence[Summaries]) -> Summaries:
     rows = order[is_last]
     offsets = offsets_of(np.bincount(owners[rows], minlength=size))
     return Summaries(offsets, ends[rows], layers[0].fields, np.ascontiguousarray(table[:, rows]))
+
+
+@kernel
+def _append(rows: Ints, runs: Runs, size: int, cursors: Ints, ends: Ints, bits: Ints) -> None:
+    """All fields have the same times, so only those of the first are copied."""
+    for run, row in enumerate(rows):
+        start, end, place = runs.offsets[run], runs.offsets[run + 1], cursors[row]
+        fill(bits[place : place + end - start], runs.bits[start:end])
+        if row < size:
+            fill(ends[place : place + end - start], runs.times[start:end])
+        cursors[row] += end - start
 
 
 @inlined

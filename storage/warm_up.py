@@ -35,7 +35,7 @@ def reading() -> None:
     index.labels_of(_SERIES[:0])
     index.having(_SERIES[:0], np.zeros(0, np.bool_), True)
     index.known_words(0, [""])
-    directory.touching(directory.unpack(directory.pack(_ROWS[:0])), _ROWS, 0, 0)
+    directory.touching([directory.unpack(directory.pack(_ROWS[:0]))], _ROWS, 0, 0)
     directory.in_ranges(_ROWS, _SERIES)
     head = Head(1, 0)
     head.append(_SAMPLES, [])

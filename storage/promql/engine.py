@@ -9,6 +9,7 @@ from rackloop.core.arrays import Floats, offsets_of
 from rackloop.core.errors import BadInput
 from rackloop.core.grid import LOOKBACK_NS, Grid, Steps
 from rackloop.core.labels import LabelTable, Matcher
+from rackloop.storage.folding import fold
 from rackloop.storage.pieces import allocate
 from rackloop.storage.promql import aggregations, histograms, nodes, vectors, window_kernels
 from rackloop.storage.promql.budget import MEMORY_BYTES, TIMEOUT_NS, Budget
@@ -21,7 +22,7 @@ from rackloop.storage.promql.summary_windows import reduce_summaries
 from rackloop.storage.promql.virtual import VirtualSensors
 from rackloop.storage.promql.windows import Points, Windows, reduce_windows
 from rackloop.storage.reader import Reader
-from rackloop.storage.summaries import summarise
+from rackloop.storage.summaries import Summaries, summarise
 
 
 class Matrix(NamedTuple):
@@ -128,6 +129,7 @@ def warm_up() -> None:
     grid = vectors.single_row(one, steps, {"le": "+Inf"})
     reduce_windows(window_kernels.LAST, Points.of(grid), edges, one, budget)
     nothing = summarise(allocate(np.zeros(2, np.int64)), 0, steps.times())
+    fold(Summaries.of([nothing.as_piece(0, 1)], 1, nothing.fields), steps.times())
     reduce_summaries(window_kernels.RATE, nothing, edges, True, budget)
     areas(Points.of(grid), 0)
     aggregations.aggregate("sum", vectors.Stream.of(grid), nodes.Grouping((), False), budget)

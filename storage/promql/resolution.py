@@ -1,6 +1,8 @@
 """Choosing, day by day, between samples and rollups; and fitting windows to what is left."""
 
+import itertools
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,12 @@ class Stretch(NamedTuple):
     end_ns: int
     width_ns: int  # of the rollups to read; 0 for samples
 
+    def in_days(self, days: int) -> list["Stretch"]:
+        """Cut at a midnight after each so many days."""
+        midnights = range((self.start_ns // DAY + days) * DAY, self.end_ns + 1, days * DAY)
+        spans = itertools.pairwise([self.start_ns, *midnights, self.end_ns + 1])
+        return [Stretch(start_ns, next_ns - 1, self.width_ns) for start_ns, next_ns in spans]
+
 
 def plan(
     days: Sequence[Day], first_ns: int, last_ns: int, edges: Ints, fields: Sequence[Field]
@@ -26,31 +34,23 @@ def plan(
     """Stretches that cover the time, with no bucket that has one of the `edges` inside it."""
     first_ns, last_ns = max(first_ns, EARLIEST), min(last_ns, LATEST)
     crossed = {width: set((edges[edges % width != 0] // DAY).tolist()) for width in WIDTHS_NS}
-    stretches: list[Stretch] = []
-
-    def extend(end_ns: int, width_ns: int) -> None:
-        start_ns = stretches[-1].end_ns + 1 if stretches else first_ns
-        if start_ns <= end_ns:
-            if stretches and stretches[-1].width_ns == width_ns:
-                start_ns = stretches.pop().start_ns
-            stretches.append(Stretch(start_ns, end_ns, width_ns))
-
+    widths_from = {first_ns: 0}  # by rising times, each in force until the next
+    share = _LEAST_GAIN * len(fields) / len(ALL_FIELDS)
     for day in days:
-        fitting = [width for width in WIDTHS_NS if day.number not in crossed[width]]
-        if day.remnants:
-            width_ns = max([day.resolution_ns, *fitting])
-        else:
-            width_ns = max((width for width in fitting if _pays(day, width, fields)), default=0)
-        extend(day.start_ns - 1, 0)
-        extend(min(day.end_ns, last_ns), width_ns)
-    extend(last_ns, 0)
-    return stretches
-
-
-def _pays(day: Day, width_ns: int, fields: Sequence[Field]) -> bool:
-    rollup = day.current.get(width_ns)
-    values = rollup.samples * len(fields) / len(ALL_FIELDS) if rollup else np.inf
-    return _LEAST_GAIN * values <= day.samples
+        width_ns, samples = day.resolution_ns if day.remnants else 0, day.samples
+        for width in WIDTHS_NS:
+            rollup = day.current.get(width)
+            pays = day.remnants or (rollup and share * rollup.samples <= samples)
+            if pays and width > width_ns and day.number not in crossed[width]:
+                width_ns = width
+        start_ns = day.number * DAY
+        widths_from[max(start_ns, first_ns)], widths_from[start_ns + DAY] = width_ns, 0
+    changes = [next(same) for _, same in itertools.groupby(widths_from.items(), itemgetter(1))]
+    changes = [(start_ns, width_ns) for start_ns, width_ns in changes if start_ns <= last_ns]
+    return [
+        Stretch(start_ns, next_ns - 1, width_ns)
+        for (start_ns, width_ns), (next_ns, _) in itertools.pairwise([*changes, (last_ns + 1, 0)])
+    ]
 
 
 def coarsen(starts: Ints, ends: Ints, expired: Sequence[Day], buckets: int) -> tuple[Ints, Ints]:

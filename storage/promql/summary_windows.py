@@ -7,6 +7,7 @@ import numpy as np
 from rackloop.core.arrays import Floats, Ids, Ints, Mask
 from rackloop.core.clock import DAY
 from rackloop.core.samples import Runs
+from rackloop.storage.folding import fold
 from rackloop.storage.pieces import Piece, merge
 from rackloop.storage.promql import window_kernels as kernels
 from rackloop.storage.promql.budget import Budget
@@ -33,6 +34,8 @@ FIELDS: dict[int, tuple[Field, ...]] = {
 
 # Each slice opens its blocks anew, so over a long time it gets more values, for enough series.
 _SLICE_VALUES, _MOST_SLICE_VALUES, _SLICE_SERIES = 1 << 21, 3 << 21, 128
+# Where so many buckets lie between two edges, they are joined while still in the processor's cache.
+_LEAST_FOLDED, _FOLDED_VALUES = 3, 1 << 18
 
 
 def read_summaries(
@@ -44,11 +47,7 @@ def read_summaries(
     budget: Budget,
 ) -> Iterator[Summaries]:
     """For consecutive slices of `series`. No summary has one of the sorted `edges` inside it."""
-    rows_each = len(edges) + sum(
-        min(end_ns - start_ns, 3660 * DAY) // width_ns
-        for start_ns, end_ns, width_ns in stretches
-        if width_ns
-    )
+    rows_each = len(edges) + sum(_rows_held(each, edges) for each in stretches if each.width_ns)
 
     def of_samples(chosen: Ids, start_ns: int, end_ns: int) -> Iterator[Piece]:
         cuts, done = np.append(edges[(start_ns <= edges) & (edges < end_ns)], end_ns), 0
@@ -56,20 +55,47 @@ def read_summaries(
             yield summarise(runs, start_ns, cuts, fields).as_piece(done, len(chosen))
             done += len(runs.offsets) - 1
 
+    def of_rollups(chosen: Ids, stretch: Stretch, limit: int) -> Iterator[Piece]:
+        if not _is_worth_folding(stretch, edges):
+            yield from reader.summaries(chosen, *stretch, fields, limit)
+            return
+        values_a_day = len(chosen) * len(fields) * (DAY // stretch.width_ns)
+        for start_ns, end_ns, width_ns in stretch.in_days(max(1, _FOLDED_VALUES // values_a_day)):
+            budget.check()
+            pieces = reader.summaries(chosen, start_ns, end_ns, width_ns, fields, limit)
+            cuts = edges[edges.searchsorted(start_ns) : edges.searchsorted(end_ns, "right")]
+            yield fold(Summaries.of(pieces, len(chosen), fields), cuts).as_piece(0, len(chosen))
+
     def read(chosen: Ids, limit: int) -> tuple[Summaries, int]:
         pieces: list[Piece] = []
-        for start_ns, end_ns, width_ns in stretches:
+        for stretch in stretches:
             budget.check()
-            if width_ns:
-                pieces += reader.summaries(chosen, start_ns, end_ns, width_ns, fields, limit)
+            if stretch.width_ns:
+                pieces += of_rollups(chosen, stretch, limit)
             else:
-                pieces += of_samples(chosen, start_ns, end_ns)
+                pieces += of_samples(chosen, stretch.start_ns, stretch.end_ns)
         summaries = Summaries.of(pieces, len(chosen), fields)
-        return summaries, summaries.table.size
+        return summaries, max(summaries.table.size, len(chosen) * values_before_folding)
 
     values_each = rows_each * len(fields)
+    values_before_folding = len(fields) * max(
+        (DAY // each.width_ns for each in stretches if each.width_ns), default=0
+    )
     slice_values = min(max(_SLICE_VALUES, _SLICE_SERIES * values_each), _MOST_SLICE_VALUES)
     return in_slices(read, series, values_each, len(edges), budget, slice_values)
+
+
+def _is_worth_folding(stretch: Stretch, edges: Ints) -> bool:
+    inside = edges.searchsorted(stretch.end_ns, "right") - edges.searchsorted(stretch.start_ns)
+    return _LEAST_FOLDED * (int(inside) + 1) * stretch.width_ns <= stretch.end_ns - stretch.start_ns
+
+
+def _rows_held(stretch: Stretch, edges: Ints) -> int:
+    """For a series, beside one for each edge."""
+    span_ns = min(stretch.end_ns - stretch.start_ns, 3660 * DAY)
+    if _is_worth_folding(stretch, edges):
+        return span_ns // DAY + min(span_ns, DAY) // stretch.width_ns
+    return span_ns // stretch.width_ns
 
 
 def read_thinned(
@@ -96,21 +122,21 @@ def reduce_summaries(
         return reduce_windows(function, points, edges, no_parameters, budget)
     rows = summaries.where(summaries.counts() > 0)
 
-    def fold(how: int, values: Floats) -> tuple[Floats, Mask]:
+    def over(how: int, values: Floats) -> tuple[Floats, Mask]:
         points = Points(rows.offsets, rows.ends, values)
         return reduce_windows(how, points, edges, no_parameters, budget)
 
     counts = rows.counts().astype(np.float64)
     match function:
         case kernels.PRESENT:
-            return fold(kernels.PRESENT, counts)
+            return over(kernels.PRESENT, counts)
         case kernels.COUNT:
-            return fold(kernels.SUM, counts)
+            return over(kernels.SUM, counts)
         case kernels.SUM | kernels.MIN | kernels.MAX:
-            return fold(function, rows.floats(rows.fields[1]))
+            return over(function, rows.floats(rows.fields[1]))
         case kernels.MEAN:
-            sums, present = fold(kernels.SUM, rows.floats(Field.SUM))
-            return sums / fold(kernels.SUM, counts)[0], present
+            sums, present = over(kernels.SUM, rows.floats(Field.SUM))
+            return sums / over(kernels.SUM, counts)[0], present
     shape = len(rows.offsets) - 1, len(edges.ends)
     results, present = np.zeros(shape), np.zeros(shape, np.bool_)
     spans = kernels.Spans(

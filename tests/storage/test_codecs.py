@@ -62,7 +62,7 @@ def test_blocks_decoded_together_give_what_each_gives_alone(seed):
         for blob, (first, end) in zip(blobs, spans, strict=True)
     ]
     blocks = [unwrap(blob, Block, "it") for blob in blobs]
-    together = decode_blocks(blocks, spans, Wanted.of(series, rows), *span_ns)
+    together = decode_blocks(blocks, np.array(spans), Wanted.of(series, rows), *span_ns)
     assert together.rows.tolist() == [row for piece in alone for row in piece.rows]
     assert as_lists(together.runs) == [run for piece in alone for run in as_lists(piece.runs)]
 

@@ -10,9 +10,12 @@ from rackloop.core.grid import Steps
 from rackloop.core.samples import Samples
 from rackloop.core.series import STALE_BITS, series_key
 from rackloop.storage.config import StoreConfig
+from rackloop.storage.folding import fold
+from rackloop.storage.promql import summary_windows
 from rackloop.storage.promql.engine import Engine
 from rackloop.storage.promql.parse import parse
 from rackloop.storage.store import Store
+from rackloop.storage.summaries import Field, bucket_ends, summarise
 from rackloop.storage.verifying import verify_store
 from tests.storage.naive import NOW, batch_of, contents
 
@@ -89,7 +92,9 @@ def raw_samples_read(store, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_rollups_give_the_raw_answer_through_late_data(site, plain, seed):
+def test_rollups_give_the_raw_answer_through_late_data(site, plain, seed, monkeypatch):
+    if seed:
+        monkeypatch.setattr(summary_windows, "_FOLDED_VALUES", 300)  # a day or two at a time
     rng, store = np.random.default_rng(seed), site.open()
 
     def compare():
@@ -116,6 +121,26 @@ def test_rollups_give_the_raw_answer_through_late_data(site, plain, seed):
     compare()
     assert len(site.backend.list_parts()) == 3 * 4 + 1
     assert not verify_store(site.backend, "", lambda _: None).faults
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_folded_summaries_are_those_of_the_samples(plain, seed):
+    rng = np.random.default_rng(seed)
+    write(history(rng, START, START + 3 * HOUR), plain)
+    runs = plain.read(plain.catalogue.select([]), START, NOW)
+    fields = [field for field in Field if field != Field.COVERED]
+    buckets = bucket_ends(START, START + 3 * HOUR, 20 * SECOND)  # some hold only a marker
+    cuts = np.sort(rng.choice(buckets[:-1], rng.choice([0, 5, 300]), replace=False))
+    got = fold(summarise(runs, START, buckets, fields), cuts)
+    expected = summarise(runs, START, np.append(cuts, buckets[-1]), fields)
+    assert np.array_equal(got.offsets, expected.offsets)
+    assert np.array_equal(cuts.searchsorted(got.ends), cuts.searchsorted(expected.ends))
+    assert np.array_equal(got.ints(Field.COUNT), expected.ints(Field.COUNT))
+    got, expected = (each.where(each.counts() > 0) for each in (got, expected))
+    for age in (Field.FIRST_AGE, Field.LAST_AGE):
+        assert np.array_equal(got.ends - got.ints(age), expected.ends - expected.ints(age))
+    for field in fields[3:]:
+        np.testing.assert_allclose(got.floats(field), expected.floats(field), 1e-12)
 
 
 def test_the_planner_reads_samples_only_where_it_must(site, monkeypatch):

@@ -69,7 +69,7 @@ def test_long_series_and_many_blocks(site, monkeypatch):
         store.tidy()
 
 
-def test_a_first_read_of_many_days_takes_three_trips_and_the_next_one(site, monkeypatch):
+def test_a_first_read_of_many_days_takes_three_trips_and_the_next_none(site, monkeypatch):
     times = [NOW - day * DAY for day in range(20, 0, -1)]
     site.open().write(batch_of("m", times, range(20)))
     store, trips = site.open(), []
@@ -83,7 +83,7 @@ def test_a_first_read_of_many_days_takes_three_trips_and_the_next_one(site, monk
     series = store.catalogue.select([])
     for _ in range(2):
         assert store.read(series, EARLIEST, LATEST).times.tolist() == times
-    assert trips.count(reader) <= 3 + 1
+    assert trips.count(reader) <= 3
 
 
 def test_the_cache_of_directories_is_bounded_in_bytes():
