@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rackloop.core.errors import BadInput, Damaged, Unavailable
-from rackloop.storage.backends.backend import Backend
+from rackloop.storage.backends.backend import Backend, await_sync
 from rackloop.storage.documents import Documents, Listed
 from rackloop.storage.envelope import unwrap, wrap
 from rackloop.storage.key_chunks import FIRST_LOGS, chunk_name
@@ -112,7 +112,9 @@ class CopyTarget:
         journals = {*self._backend.list_journals()} - {*manifest.journals}
         whole = self._ledger.whole.intersection(manifest.parts)
         self._note(_Ledger(manifest.store, (_digest(self._blob), _digest(blob)), whole))
+        await_sync(self._backend)
         self._swap_manifest(blob)
+        await_sync(self._backend)
         for drop, owners in (
             (self._backend.drop_part, parts),
             (self._backend.drop_journal, journals),

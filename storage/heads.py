@@ -52,7 +52,8 @@ class Heads:
         aged = self.records > 0 and abs(self._clock() - self.active.started_ns) >= _AGE_NS
         # Until the end of an import is sealed, its days cannot be rolled up.
         aged |= self._holds_import and self._history_has_paused
-        return aged or self.active.slots_used >= self._budget or self.records >= _RECORDS
+        is_full = self.active.slots_used >= self._budget or self.records >= _RECORDS
+        return aged or is_full or self.is_urgent
 
     @property
     def _holds_import(self) -> bool:
@@ -81,4 +82,5 @@ class Heads:
         self._most_slots = min(max(self._budget, _SAMPLES_A_SERIES * series_count), MOST_SAMPLES)
         self.active = Head(self._most_slots * 7 // 4, self._clock())
         self.records = 0
+        self.is_urgent = False  # to be sealed, however little it has
         self._history = self._history_ns = 0

@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from rackloop.core.clock import Clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Damaged, Unavailable
-from rackloop.storage.backends.backend import Backend
+from rackloop.storage.backends.backend import Backend, await_sync
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.compaction import due_merges, is_finished, merged_slices, rewrite
 from rackloop.storage.days import Day, by_day
@@ -36,7 +37,8 @@ class Keeper:
     """One tenure. One thread may seal while another tidies.
 
     It begins by raising the manifest's epoch, after which no earlier keeper can publish; and a
-    keeper trims or frees only what a manifest that it has published no longer needs.
+    keeper trims or frees only what a manifest that it has published no longer needs. Where the
+    backend syncs late, parts reach the disk before that manifest, and it before anything is freed.
     """
 
     def __init__(
@@ -61,12 +63,14 @@ class Keeper:
         self._part_numbers = itertools.count()
         self._being_written: set[int] = set()
         self._damaged_groups: set[tuple[int, ...]] = set()
+        self._unneeded_parts = _Waiting(backend.sync_lag_s())
+        self._unneeded_journals = _Waiting(backend.sync_lag_s())
         self.epoch = change_manifest(backend, claim).epoch
 
     def close_journals(self, journals: Sequence[int]) -> None:
         self._change(lambda now: now.closing(*journals))
 
-    def seal(self, frozen: Frozen) -> None:
+    def seal(self, frozen: Frozen, while_waiting: Callable[[], None] = lambda: None) -> None:
         starts: dict[int, int] = {}
 
         def publish(now: Manifest) -> Manifest:
@@ -89,10 +93,12 @@ class Keeper:
 
         with self._writing_parts() as new_part:
             parts = seal(frozen.head, self._catalogue, new_part, self._clock())
-            self._change(publish)
+            self._publish(publish, while_waiting)
         self._counters.add("rackloop_store_seals_total")
         # A feed is always a moment behind, and would otherwise owe every seal.
         spared = _SPARED_FOR_FEEDS if self._backend.register_version(POSITIONS) else 0
+        if self._backend.sync_lag_s():
+            spared = 1  # only the seal before this one is known to be on disk
         for journal, end in frozen.ends.items():
             tail = math.ceil(spared * (end - starts.get(journal, end)))
             self._backend.trim_journal(journal, end - tail)
@@ -150,7 +156,7 @@ class Keeper:
                     writer.add_runs(places, runs)
             if not writer.is_empty:
                 spared.append(replace(writer.finish(0, self._clock()), source=SPARED))
-            self._change(publish)
+            self._publish(publish, between_slices)
 
     def _compact(self, group: Sequence[Part], between_slices: Callable[[], None]) -> None:
         self._replace(group, max(part.level for part in group) + 1, None, between_slices)
@@ -165,7 +171,7 @@ class Keeper:
         with self._writing_parts() as new_part:
             slices = merged_slices(day.raw, self._reader, self._catalogue, between_slices)
             rollups = roll_up(day, slices, widths_ns, new_part, self._clock())
-            self._change(publish)
+            self._publish(publish, between_slices)
         self._counters.add("rackloop_store_rollups_total")
 
     def delete(
@@ -217,6 +223,7 @@ class Keeper:
             # A new version first, so that no swap which seemed to fail can still list them.
             manifest = self._change(lambda now: replace(now) if any(unneeded(now)) else now)
             parts, journals = unneeded(manifest)
+            parts, journals = self._unneeded_parts.due(parts), self._unneeded_journals.due(journals)
         for part in parts:
             self._backend.drop_part(part)
         for journal in journals:
@@ -247,7 +254,7 @@ class Keeper:
                 earlier = (part for part in now.parts[:place] if part not in group)
                 return replace(now, parts=(*earlier, *successors, *now.parts[place + 1 :]))
 
-            self._change(substitute)
+            self._publish(substitute, between_slices)
         self.sweep()
 
     @contextlib.contextmanager
@@ -267,6 +274,12 @@ class Keeper:
             with self._lock:
                 self._being_written.difference_update(own)
 
+    def _publish(
+        self, edit: Callable[[Manifest], Manifest], while_waiting: Callable[[], None]
+    ) -> None:
+        await_sync(self._backend, while_waiting)
+        self._change(edit)
+
     def _change(self, edit: Callable[[Manifest], Manifest]) -> Manifest:
         def fenced(now: Manifest) -> Manifest:
             if now.epoch != self.epoch:
@@ -275,6 +288,18 @@ class Keeper:
 
         with self._lock:
             return change_manifest(self._backend, fenced)
+
+
+class _Waiting:
+    def __init__(self, wait_s: float) -> None:
+        self._wait_s = wait_s
+        self._due_s: dict[int, float] = {}
+
+    def due(self, ids: Sequence[int]) -> list[int]:
+        """Those that were among the `ids` of every call for so long."""
+        now_s = time.monotonic()
+        self._due_s = {each: self._due_s.get(each, now_s + self._wait_s) for each in ids}
+        return [each for each in ids if self._due_s[each] <= now_s]
 
 
 def _ids(parts: Sequence[Part]) -> tuple[int, ...]:

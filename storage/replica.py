@@ -1,5 +1,6 @@
 """This agent's picture of the store: the manifest, and heads with what the journals add to it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -18,10 +19,12 @@ from rackloop.storage.events import Repeats
 from rackloop.storage.follower import Follower
 from rackloop.storage.head import Head
 from rackloop.storage.heads import Frozen, Heads
-from rackloop.storage.journal import make_records
+from rackloop.storage.journal import Record, make_records
 from rackloop.storage.manifest import MANIFEST, Journal, Manifest, change_manifest, read_manifest
 from rackloop.storage.outage import Outage
 from rackloop.storage.overtaking import RecentRecords
+
+log = logging.getLogger(__name__)
 
 _WAITING_SAMPLES = 500_000  # of its own, before a writer stops to catch up
 
@@ -226,14 +229,14 @@ class Replica:
         self._repeats.forget()
 
     def _take(self, stamp: int) -> None:
-        if self._backend.shared:
-            ordinary, of_jobs = self._catalogue.extent
-            waiting = self._follower.waiting()
-            if any(
-                each.series_count > ordinary or each.job_series_count > of_jobs for each in waiting
-            ):
-                self._catalogue.catch_up()
+        if self._backend.shared and any(map(self._lacks_series, self._follower.waiting())):
+            self._catalogue.catch_up()
         for journal, record in self._follower.take(stamp):
+            if self._backend.shared and self._lacks_series(record):
+                log.error("a record of journal %d is void, since a power cut took series", journal)
+                self._counters.add("rackloop_store_damaged_total")
+                self.heads.is_urgent = True  # a later replay would find others under those ids
+                continue
             if self._backend.shared:
                 for samples, events in self._recent.add(journal, record):
                     self.heads.add(samples, events)
@@ -244,6 +247,10 @@ class Replica:
                 self._repeats.changes(record.events)
         self._untaken_samples = 0
         self.picture = Picture(self._manifest, self.heads.all)
+
+    def _lacks_series(self, record: Record) -> bool:
+        ordinary, of_jobs = self._catalogue.extent
+        return record.series_count > ordinary or record.job_series_count > of_jobs
 
     def _freeze(self) -> Frozen:
         cursors = self._follower.cursors.items()

@@ -63,7 +63,8 @@ class Upkeep:
             self._replica.leave()
             if keeper := self._keeper(at_once=True):
                 self._close_silent_journals(keeper)
-                self.seal()
+                if not self._backend.sync_lag_s():  # or it would wait; the journal has them too
+                    self.seal()
                 keeper.sweep()
         finally:
             self.renewer.stop()
@@ -150,7 +151,7 @@ class Upkeep:
 
     def _seal_one_head(self, keeper: Keeper) -> None:
         try:
-            keeper.seal(self._replica.freeze())
+            keeper.seal(self._replica.freeze(), self.sealer.leave_if_stopping)
         finally:
             self.tidier.wake()
         self._replica.catch_up()

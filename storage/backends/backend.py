@@ -1,15 +1,19 @@
 """What a store asks of a database: logs, immutable blobs and registers with compare-and-set.
 
-The bytes are opaque and carry their own checksums. Every write is durable when it returns.
-A call that raises Unavailable may or may not have taken effect. Any thread may call.
+The bytes are opaque and carry their own checksums. Every write is durable when it returns, or
+`sync_lag_s` later. A call that raises Unavailable may or may not have taken effect. Any thread may
+call.
 """
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from rackloop.core.errors import BadInput
 
 FORMAT_VERSION = 1
+
+_GLANCE_S = 0.1
 
 
 def check_format(version: int, where: object) -> None:
@@ -72,7 +76,18 @@ class Backend(Protocol):
     def swap_register(self, name: str, version: int, value: bytes) -> bool:
         """Write `version + 1`, unless the current one is no longer `version`."""
 
+    def sync_lag_s(self) -> float:
+        """For how long a power cut can still undo a write, and leave later ones. Usually 0."""
+
     def disk_bytes(self) -> int | None:
         """None if the backend cannot tell."""
 
     def close(self) -> None: ...
+
+
+def await_sync(backend: Backend, meanwhile: Callable[[], None] = lambda: None) -> None:
+    """Returns when all that was written so far is on disk. `meanwhile` may raise to stop."""
+    synced_s = time.monotonic() + backend.sync_lag_s()
+    while time.monotonic() < synced_s:
+        meanwhile()
+        time.sleep(_GLANCE_S)

@@ -10,6 +10,7 @@ from rackloop.storage.backends.cassandra_registers import Registers
 from rackloop.storage.backends.cassandra_rows import NumberedRows
 from rackloop.storage.backends.cassandra_schema import prepare_keyspace
 from rackloop.storage.backends.cassandra_session import Session
+from rackloop.storage.backends.cassandra_sync import UnsyncedChunks, find_sync_lag_s
 from rackloop.storage.config import CassandraConfig
 
 
@@ -24,6 +25,8 @@ class CassandraBackend:
                 NumberedRows(session, table, widths[table])
                 for table in ("catalogue", "journals", "blobs")
             )
+            self._sync_lag_s = find_sync_lag_s(session)
+            self._unsynced = UnsyncedChunks(self._sync_lag_s, self._read_chunk, self._claim_chunk)
             self._registers = Registers(session)
             self._journals = Listing(self._registers, "the list of journals", self._records)
             self._parts = Listing(self._registers, "the list of parts", self._blobs)
@@ -42,6 +45,14 @@ class CassandraBackend:
             raise
 
     def append_catalogue(self, log: int, position: int, chunk: bytes) -> bool:
+        if is_ours := self._claim_chunk(log, position, chunk):
+            self._unsynced.keep(log, position, chunk)
+        return is_ours
+
+    def _read_chunk(self, log: int, position: int) -> bytes | None:
+        return next(self._chunks.read([(log, position)]))
+
+    def _claim_chunk(self, log: int, position: int, chunk: bytes) -> bool:
         key = log, self._chunks.bucket(position), position
         return self._session.claim(
             lambda mark: self._append_chunk.bind((*key, chunk, mark)),
@@ -52,6 +63,7 @@ class CassandraBackend:
         return self._chunks.read_from(log, position)
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
+        self._unsynced.confirm()
         self._journals.write(journal, sequence, records)
 
     def read_journal(self, journal: int, sequence: int) -> Iterator[bytes]:
@@ -84,6 +96,7 @@ class CassandraBackend:
         self._parts.free(part)
 
     def register_version(self, name: str) -> int:
+        self._unsynced.confirm()  # here, since even an idle agent asks twice a second
         return self._registers.version(name)
 
     def read_register(self, name: str) -> tuple[int, bytes]:
@@ -91,6 +104,9 @@ class CassandraBackend:
 
     def swap_register(self, name: str, version: int, value: bytes) -> bool:
         return self._registers.swap(name, version, value)
+
+    def sync_lag_s(self) -> float:
+        return self._sync_lag_s
 
     def disk_bytes(self) -> None:
         return None

@@ -1,6 +1,5 @@
 """Creates what a keyspace lacks, and checks what it has. Several agents may do so at once."""
 
-import contextlib
 import itertools
 import logging
 import time
@@ -90,7 +89,6 @@ def _prepare(session: Session, replication: int | None) -> dict[str, int]:
             if _is_unknown_table(error):
                 raise
             break  # a node is down or hangs, which the store can bear
-    _check_commit_logs(session)
     return widths
 
 
@@ -164,15 +162,3 @@ def _check_replication(session: Session, replication: int | None) -> None:
                 "%s has replication %d, not %d; change it with ALTER KEYSPACE and a full repair",
                 *(session.url, copies, wanted),
             )
-
-
-def _check_commit_logs(session: Session) -> None:
-    query = "SELECT value FROM system_views.settings WHERE name = 'commitlog_sync'"
-    for node in session.local_nodes:
-        with contextlib.suppress(Unavailable):  # it is down, or this user may not look
-            if session.run(query, host=node) == [("periodic",)]:
-                log.warning(
-                    "Cassandra on %s acknowledges writes before its disk has them, so a power cut "
-                    "can lose samples; set commitlog_sync: batch in its cassandra.yaml",
-                    node.address,
-                )

@@ -133,7 +133,7 @@ class Session:
 
     def run(self, statement: Statement, *values: object, **options: object) -> Rows:
         with self.explaining():
-            return list(self._session.execute(statement, values or None, **options))
+            return _rows(self._session.execute_async(statement, values or None, **options))
 
     def run_all(self, statements: Iterable[Statement]) -> Rows:
         return [row for rows in self.run_each(statements) for row in rows]
@@ -144,10 +144,10 @@ class Session:
         with self.explaining():
             for statement in statements:
                 if len(in_flight) == _REQUESTS_IN_FLIGHT:
-                    yield list(in_flight.popleft().result())
+                    yield _rows(in_flight.popleft())
                 in_flight.append(self._session.execute_async(statement))
             while in_flight:
-                yield list(in_flight.popleft().result())
+                yield _rows(in_flight.popleft())
 
     def claim(self, write: Callable[[uuid.UUID], Statement], winner: Callable[[], object]) -> bool:
         """Run a conditional write, which stores the mark it is given, and say if it applied.
@@ -194,6 +194,15 @@ class Session:
             f"cannot reach {self.url}: {description}. Is Cassandra running there, "
             f"{'with' if config.tls else 'without'} TLS?"
         )
+
+
+def _rows(request: Any) -> Rows:
+    try:
+        return list(request.result())
+    finally:
+        # The two refer to each other, which would keep all bytes sent and received in memory until
+        # the garbage collector came by.
+        request._timer = None
 
 
 def _resolve(hosts: Sequence[tuple[str, int]]) -> dict[tuple[str, int], str]:

@@ -235,6 +235,9 @@ class SqliteBackend:
             database.execute("INSERT OR IGNORE INTO registers VALUES (?, 0, x'')", (name,))
             return database.execute(statement, (value, name, version)).rowcount == 1
 
+    def sync_lag_s(self) -> float:
+        return 0.0
+
     def disk_bytes(self) -> int:
         return sum(path.stat().st_size for path in self._folder.glob("*.db*"))
 

@@ -1,7 +1,9 @@
 """What is particular to Cassandra, on one node."""
 
 import contextlib
+import gc
 import random
+import weakref
 
 import pytest
 from cassandra import ConsistencyLevel, WriteTimeout, WriteType
@@ -33,6 +35,21 @@ def requests_of(backend):
     requests = []
     backend._session._session.add_request_init_listener(requests.append)
     return requests
+
+
+def test_requests_leave_memory_without_the_garbage_collector(connect):
+    with contextlib.closing(connect()) as backend:
+        requests = requests_of(backend)
+        gc.disable()
+        try:
+            backend.put_blobs(1, 0, [b"block"])
+            assert backend.get_blobs(1, [0]) == [b"block"]
+            remaining = weakref.WeakSet(requests)
+            assert len(remaining) > 2
+            requests.clear()
+            wait_until(lambda: not remaining)
+        finally:
+            gc.enable()
 
 
 def test_a_later_format_is_refused_untouched(cassandra, connect, keyspace):

@@ -15,8 +15,8 @@ from tests.services.cassandra import CassandraCluster
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    # It also has Cassandra's default commit log, which saves starting a node for that.
-    settings = {"commitlog_sync": "periodic", "commitlog_sync_period": "10s"}
+    # It also has Cassandra's default kind of commit log, which saves starting a node for that.
+    settings = {"commitlog_sync": "periodic", "commitlog_sync_period": "200ms"}
     folder = tmp_path_factory.mktemp("secure")
     with CassandraCluster(folder, secure=True, restartable=False, settings=settings) as cluster:
         yield cluster
@@ -35,11 +35,36 @@ def test_large_values_travel_over_tls(cluster):
 
 
 def test_a_commit_log_that_is_not_synced_is_reported(cluster, caplog):
-    with connect(cluster):
+    with connect(cluster) as backend:
+        assert backend.sync_lag_s() == 0.3
         assert "set commitlog_sync: batch" in caplog.text
 
 
-def test_a_user_needs_rights_on_its_keyspace_only(cluster, monkeypatch):
+def test_series_that_a_power_cut_took_are_written_again(cluster):
+    def lose(position):
+        row = "owner = 0 AND bucket = 0 AND number = %s"
+        cluster.cql(f"DELETE FROM secure.catalogue WHERE {row}", position)
+
+    def chunks():
+        backend.register_version("a")
+        return list(backend.read_catalogue(0, 0))
+
+    with connect(cluster) as backend, connect(cluster) as other:
+        assert backend.append_catalogue(0, 0, b"lost")
+        lose(0)
+        assert backend.append_catalogue(0, 1, b"after the gap")
+        wait_until(lambda: chunks() == [b"lost", b"after the gap"])
+
+        assert backend.append_catalogue(0, 2, b"lost")
+        lose(2)
+        assert other.append_catalogue(0, 2, b"in its place")
+        with pytest.raises(Unavailable, match="restart this agent"):
+            wait_until(lambda: not chunks())
+        with pytest.raises(Unavailable, match="restart this agent"):
+            backend.append_journal(2, 0, [b"samples with the wrong ids"])
+
+
+def test_a_user_needs_rights_on_its_keyspace_only(cluster, monkeypatch, caplog):
     cluster.cql("CREATE ROLE agent WITH LOGIN = true AND PASSWORD = ' sésame '")
     monkeypatch.setenv(PASSWORD_VARIABLE, " sésame ")
     login = {"username": "agent", "password_file": None}
@@ -51,9 +76,11 @@ def test_a_user_needs_rights_on_its_keyspace_only(cluster, monkeypatch):
 
     def swap():
         with contextlib.suppress(BadInput), connect(cluster, **login) as backend:
+            assert backend.sync_lag_s() == 15  # it may not look, and assumes the default
             return backend.swap_register("a", 0, b"value")
 
     wait_until(swap, "the node's cache of permissions to expire")
+    assert "grant this user SELECT on system_views.settings" in caplog.text
 
 
 def test_a_wrong_login_is_named_and_the_password_is_not(cluster, tmp_path, caplog):
