@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 _MOST_DEPTH = 40
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"|`[^`]*+`'
+# The repeated groups are atomic, since Python before 3.11.5 misreads a possessive `(?:...)*+`.
+_STRING = r'"(?>[^"\\\n]|\\.)*+"|`[^`]*+`'
 _ACTION = re.compile(
-    rf'\{{\{{(-\s)?(/\*.*?\*/|(?:{_STRING}|(?!\s-\}}\}}|\}}\}})[^"`])*+)(\s-)?\}}\}}', re.DOTALL
+    rf'\{{\{{(-\s)?(/\*.*?\*/|(?>{_STRING}|(?!\s-\}}\}}|\}}\}})[^"`])*+)(\s-)?\}}\}}', re.DOTALL
 )
 _TOKEN = re.compile(
     rf"{_STRING}|[-+]?\.?\d(?:[eE][-+]|[\w.])*|:=|(?:\$\w*|\))(?:\.\w+)*|(?:\.\w+)+|\w+|\S"

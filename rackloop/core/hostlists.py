@@ -12,7 +12,8 @@ MOST_HOSTS = 1_000_000
 _LONGEST_NAME = 255  # as in DNS; it bounds what a short list can expand to
 _QUOTED = 100  # characters
 
-_TERM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])++")
+# Atomic, since Python before 3.11.5 misreads a possessive `(?:...)++`.
+_TERM = re.compile(r"(?>[^\[\],\s]|\[[^\[\]]*\])++")
 _BRACKETS = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
 _COUNT = re.compile(r"\s*([0-9]{1,9})(?:\(x([0-9]{1,9})\))?\s*")
