@@ -117,6 +117,12 @@ class _ReadOnlyDatabase(_Database):
         return sqlite3.connect(uri, uri=True, check_same_thread=False)
 
 
+def _create_private(path: Path) -> None:
+    """A folder that was there before may be open to all. SQLite's side files take this mode."""
+    with contextlib.suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
+
+
 class SqliteBackend:
     shared = False
 
@@ -125,8 +131,11 @@ class SqliteBackend:
         with contextlib.ExitStack() as opened:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _create_private(folder / "lock")
                 lock = opened.enter_context((folder / "lock").open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _create_private(folder / "store.db")
+                _create_private(folder / "journal.db")
             except BlockingIOError:
                 raise BadInput(f"another rackloop agent is using {folder}") from None
             except OSError as error:

@@ -22,6 +22,14 @@ def test_a_folder_has_one_writer(tmp_path):
     Store.open(StoreConfig(data=tmp_path)).close()
 
 
+def test_the_files_are_private_in_a_folder_that_is_not(tmp_path):
+    tmp_path.chmod(0o755)
+    with contextlib.closing(SqliteBackend(tmp_path)):
+        modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert {"lock", "store.db", "journal.db"} <= modes.keys()
+    assert set(modes.values()) == {0o600}
+
+
 def test_a_later_format_is_refused_untouched(tmp_path):
     Store.open(StoreConfig(data=tmp_path)).close()
     with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as database:
