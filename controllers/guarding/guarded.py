@@ -218,7 +218,8 @@ class GuardedLoop:
         self._lease.change_state(epoch, settle)
         self._last_order = order.number
         what = f"{order.action} {order.targets or 'all':.200} by {order.by}"
-        log.info("%s: %s: %s for %d", self.name, what, result.outcome, result.count)
+        tally = f"{result.count} done, {result.failed} failed"
+        log.info("%s: %s: %s (%s)", self.name, what, result.outcome, tally)
 
     def _tell_watchdog(self, epoch: int) -> str:
         """Between two beats. Returns what is wrong, if anything."""
@@ -250,7 +251,7 @@ class GuardedLoop:
         faults |= parts.make_safe(sorted(neglected), "failed" if error else "left_out")
         own = {it: fault for it, fault in faults.items() if it in custody.armed or custody.is_whole}
         barred = {target: Fault("config", why) for target, why in custody.barred.items()}
-        self._health.note_faults(own | barred)
+        self._health.note_faults(own | barred, faults)
         if period.has_decided:
             self._step_ns = period.time_ns
         if period.time_ns:

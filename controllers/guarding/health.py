@@ -28,6 +28,7 @@ class Health:
     def __init__(self, parts: Parts, term_ns: int, is_watched: bool) -> None:
         self.problems: dict[str, str] = {}  # by cause
         self.faults: dict[str, Fault] = {}  # by target
+        self._shown: dict[str, Fault] = {}  # those first, then the unarmed targets'
         self._parts, self._term_ns, self._is_watched = parts, term_ns, is_watched
         self._silences: dict[str, int] = {}  # periods in a row, by target
         self._warnings: dict[str, str] = {}  # the loop's own problems
@@ -54,14 +55,15 @@ class Health:
         for cause in earlier | self._warnings:
             self.note_problem(cause, self._warnings.get(cause))
 
-    def note_faults(self, faults: Mapping[str, Fault]) -> None:
-        """Those of one period."""
-        news = [(target, it) for target, it in faults.items() if self.faults.get(target) != it]
+    def note_faults(self, faults: Mapping[str, Fault], others: Mapping[str, Fault]) -> None:
+        """Those of one period. `others` are only shown, as a trial in shadow needs: no alert."""
+        shown = {**faults, **{target: it for target, it in others.items() if target not in faults}}
+        news = [(target, it) for target, it in shown.items() if self._shown.get(target) != it]
         for target, fault in news[:FAULTS_SHOWN]:
             log.warning("%s: %s: %s", self._parts.name, target, fault.text)
         silent = (target for target, fault in faults.items() if fault.cause == "silent")
         self._silences = {target: self._silences.get(target, 0) + 1 for target in silent}
-        self.faults = dict(faults)
+        self.faults, self._shown = dict(faults), shown
 
     def report(self, state: LoopState) -> None:
         loop = self._parts.loop
@@ -69,7 +71,7 @@ class Health:
         state.inputs, state.sensed = loop.inputs, loop.config.sensed
         state.has_watchdog = None if loop.rails.safe is None else self._is_watched
         state.problems = {it: text for it, text in dict(self.problems).items() if it != "store"}
-        shown = itertools.islice(self.faults.items(), FAULTS_SHOWN)
+        shown = itertools.islice(self._shown.items(), FAULTS_SHOWN)
         state.faults = {target: fault.text for target, fault in shown}
 
     def heartbeat(self, state: LoopState) -> Heartbeat:

@@ -270,6 +270,15 @@ def test_a_refused_write_and_a_silent_device_are_faults_of_armed_targets_only(si
     assert site.guarded.faults == {"a": ("silent", "no answer")}
 
 
+def test_a_device_that_is_silent_in_shadow_is_shown_and_logged_once(caplog):
+    site = Site(mode="shadow")
+    site.dials.silent = {"b"}
+    site.ticks(3)
+    assert LoopState.decode(site.agent.documents[STATE + "toy"]).faults == {"b": "no answer"}
+    assert site.guarded.faults == {}
+    assert caplog.text.count("b: no answer") == 1
+
+
 def test_an_override_expires_and_gives_way_to_an_emergency(site):
     assert site.order("override", "a", value=38, lasts_ns=4 * MINUTE).outcome == "done"
     assert site.ticks() == [38]
