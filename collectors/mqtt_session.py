@@ -19,6 +19,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from rackloop.collectors.broker import PASSWORD_VARIABLE, Broker
 from rackloop.collectors.transport import TooLarge
+from rackloop.core.certificates import remedy_for
 from rackloop.core.errors import Unavailable
 
 _READS_A_TURN = 1000  # so that a flood cannot keep the caller from its other work
@@ -234,8 +235,7 @@ def _expiring(expiry_s: int) -> Properties | None:
 def _explain(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
-            f"has a certificate that is not trusted ({error.verify_message}); "
-            "name its authority's file in RACKLOOP_CA"
+            f"has a certificate that is not trusted ({error.verify_message}); {remedy_for(error)}"
         )
     if isinstance(error, ssl.SSLError | ConnectionResetError):
         return "broke off the TLS handshake; if that port has no TLS, write mqtt://"

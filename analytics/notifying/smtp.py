@@ -11,6 +11,7 @@ from rackloop.analytics.notifying.mail import compose
 from rackloop.analytics.notifying.notices import plain, shortened
 from rackloop.analytics.notifying.receiver_config import SmtpConfig, mail_address
 from rackloop.analytics.notifying.state import Notice
+from rackloop.core.certificates import remedy_for
 from rackloop.core.clock import SECOND
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Smtp:
         except ssl.SSLCertVerificationError as error:
             raise Unreachable(
                 f"the certificate of {self._place} is not trusted ({error.verify_message}); "
-                "name its authority's file as `ca`"
+                f"{remedy_for(error, 'as `ca`')}"
             ) from None
         except OSError as error:
             raise Unreachable(f"{self._place}: {plain(str(error.strerror or error))}") from None

@@ -12,6 +12,7 @@ from rackloop.analytics.notifying.notices import plain, shortened
 from rackloop.analytics.notifying.payload import payload
 from rackloop.analytics.notifying.receiver_config import WebhookConfig
 from rackloop.analytics.notifying.state import Notice
+from rackloop.core.certificates import remedy_for
 from rackloop.core.clock import SECOND
 
 _OF_THE_RECEIVER = (401, 403, 429, 502, 503, 504)
@@ -49,7 +50,7 @@ def post(config: WebhookConfig, below: str, body: bytes, headers: Mapping[str, s
         cause = _without_secrets(config, error.verify_message)
         raise Unreachable(
             f"the certificate of {config.place} is not trusted ({cause}); "
-            "name its authority's file as `ca`"
+            f"{remedy_for(error, 'as `ca`')}"
         ) from None
     except (OSError, http.client.HTTPException) as error:
         cause = _without_secrets(config, str(getattr(error, "strerror", None) or error))

@@ -11,6 +11,7 @@ from typing import Self
 from urllib.parse import urlencode, urlsplit
 
 from rackloop.client.credentials import find_token, token_path
+from rackloop.core.certificates import remedy_for
 from rackloop.core.errors import BadInput, RackloopError, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8086"
@@ -162,7 +163,7 @@ class Connection:
             case ssl.SSLCertVerificationError():
                 return (
                     f"the certificate of {self.url} is not trusted ({error.verify_message}); "
-                    "name its authority's file in RACKLOOP_CA"
+                    f"{remedy_for(error)}"
                 )
             case ssl.SSLError(reason="WRONG_VERSION_NUMBER" | "RECORD_LAYER_FAILURE"):
                 return f"{self.url} does not speak TLS; try http://"

@@ -111,9 +111,19 @@ def _compile(function: Function, **options: bool) -> Function:
     return cast(Function, compiled)
 
 
+def unwritable_cache() -> Path | None:
+    """The folder that should keep the kernels for the next start, if it cannot."""
+    return None if _cache_folder() == _wanted_folder() else _wanted_folder()
+
+
+@functools.cache
+def _wanted_folder() -> Path:
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_folder("cache"))
+
+
 @functools.cache
 def _cache_folder() -> Path:
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_folder("cache"))
+    folder = _wanted_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -131,7 +131,7 @@ class _Agent:
         self.broker = broker = settings.agent.broker()
         listener = parts.enter_context(listen(Address.parse(settings.agent.listen)))
         self.listeners = {listener: tls}
-        self.url = local_url(listener, secure=tls is not None)
+        self.url = local_url(listener, settings.agent.tls_certificate)
         self.access.add(owner_secret(), OWNER)
 
         # A plain port for the children, since a certificate need not be valid for loopback.

@@ -16,6 +16,7 @@ from rackloop.client.connection import DEFAULT_URL
 from rackloop.client.credentials import token_path
 from rackloop.core.clock import MINUTE, Clock
 from rackloop.core.errors import RackloopError
+from rackloop.core.jit import unwritable_cache
 from rackloop.core.labels import Matcher
 from rackloop.core.series import NAME
 from rackloop.server.settings import Settings
@@ -33,8 +34,15 @@ class CompileNotice(event.Listener):  # type: ignore[misc]
     given = False
 
     def on_start(self, _: object) -> None:
-        if not self.given:
-            self.given = True
+        if self.given:
+            return
+        self.given = True
+        if folder := unwritable_cache():
+            say(
+                f"Compiling the kernels, as every start must while {folder} cannot be written. "
+                "Set XDG_CACHE_HOME to a folder that can."
+            )
+        else:
             say("First start: compiling the kernels, which takes a while. Later starts are quick.")
 
     def on_end(self, _: object) -> None:

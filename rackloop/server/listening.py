@@ -2,11 +2,13 @@
 
 import contextlib
 import errno
+import ipaddress
 import logging
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -37,13 +39,33 @@ def listen(address: Address) -> socket.socket:
         raise BadInput(f"cannot listen on {address}: {reason}") from None
 
 
-def local_url(listener: socket.socket, secure: bool = False) -> str:
-    """How this machine reaches `listener`."""
+def local_url(listener: socket.socket, certificate: Path | None = None) -> str:
+    """How this machine reaches `listener`, by a name that its certificate lists."""
     host, port, *_ = listener.getsockname()
-    if host in ("0.0.0.0", "::"):
-        # A certificate names the machine rather than its loopback address.
-        host = socket.gethostname() if secure else "127.0.0.1"
-    return f"{'https' if secure else 'http'}://{Address(host, port)}"
+    is_everywhere = host in ("0.0.0.0", "::")
+    if not certificate:
+        return f"http://{Address('127.0.0.1' if is_everywhere else host, port)}"
+    machine = socket.gethostname()
+    short = machine.partition(".")[0]
+    names = [name.replace("*", short) for name in _certified_names(certificate)]
+    if ipaddress.ip_address(host).is_loopback:  # which no other name leads to
+        choices = [*(name for name in (host, "localhost") if name in names), host]
+    else:
+        own = [name for name in names if name.partition(".")[0] == short or name == host]
+        choices = [*own, *names, machine if is_everywhere else host]
+    return f"https://{Address(choices[0], port)}"
+
+
+def _certified_names(file: Path) -> list[str]:
+    from cryptography import x509  # which only TLS needs
+
+    try:
+        certificate = x509.load_pem_x509_certificate(file.read_bytes())
+        listed = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (ValueError, x509.ExtensionNotFound):  # OpenSSL is more lenient, and has taken it
+        return []
+    addresses = listed.get_values_for_type(x509.IPAddress)
+    return [*listed.get_values_for_type(x509.DNSName), *map(str, addresses)]
 
 
 def tls_context(config: AgentConfig) -> ssl.SSLContext | None:
