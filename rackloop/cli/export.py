@@ -21,6 +21,8 @@ from rackloop.core.errors import BadInput
 
 _QUICK_GZIP = 3
 _FORMATS = {".csv": "csv", ".parquet": "parquet"}
+_OTHER_FORMATS = {".bz2", ".json", ".ods", ".tsv", ".xls", ".xlsx", ".xz", ".zip", ".zst"}
+_NOT_STORED = "it is not stored, but `rackloop query --format csv` computes it"
 
 _Piece = tuple[bytes, int]  # with its number of lines or rows
 
@@ -65,6 +67,8 @@ def export(
     if output == Path("-"):
         output = None
     suffix = Path(output.name.lower().removesuffix(".gz")).suffix if output else ""
+    if suffix in _OTHER_FORMATS:
+        raise BadInput(f"export writes no {suffix}; take .lp, .lp.gz, .csv, .csv.gz or .parquet")
     file_format = format or _FORMATS.get(suffix, "line")
     is_shown = not output and sys.stdout.isatty()
     with Connection(url) as connection:
@@ -86,7 +90,8 @@ def export(
         if not lines:
             start_ns = EARLIEST if start_ns is None else start_ns
             end_ns = LATEST if end_ns is None else end_ns
-            note(f"Nothing to export. {why_empty(connection, selector, start_ns, end_ns)}")
+            why = why_empty(connection, selector, start_ns, end_ns, if_virtual=_NOT_STORED)
+            note(f"Nothing to export. {why}")
         elif output:
             noun = "row" if file_format == "parquet" else "line"
             note(f"Wrote {counted(lines, noun)} to {output}.")

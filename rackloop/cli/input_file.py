@@ -16,6 +16,17 @@ from rackloop.core.errors import BadInput, RackloopError
 
 STDIN = Path("-")
 _GZIP_FIRST_BYTE = b"\x1f"
+# By their first bytes. Read as lines, each would give a screen of noise.
+_UNREADABLE = {
+    (b"PK\x03\x04",): "a workbook or a zip archive; save the sheet as CSV UTF-8, or unpack it",
+    (b"\xd0\xcf\x11\xe0",): "a workbook; save the sheet as CSV UTF-8",
+    (b"\xff\xfe", b"\xfe\xff"): "UTF-16, not UTF-8 text; save it as CSV UTF-8",
+    (b"\xfd7zXZ",): "packed with xz; unpack it, or pipe it from xzcat",
+    (b"\x28\xb5\x2f\xfd",): "packed with zstd; unpack it, or pipe it from zstdcat",
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): (
+        "packed with bzip2; unpack it, or pipe it from bzcat"
+    ),
+}
 
 
 class InputFile(NamedTuple):
@@ -44,6 +55,10 @@ def open_input(path: Path) -> Iterator[InputFile]:
         ) as file:
             packed = file.peek(1).startswith(_GZIP_FIRST_BYTE)
             content = gzip.GzipFile(fileobj=file) if packed else file
+            opening = content.peek(1)
+            for marks, what in _UNREADABLE.items():
+                if opening.startswith(marks):
+                    raise BadInput(f"it is {what}")
             yield InputFile(input_name(path), file, cast(io.BufferedReader, content))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(f"the gzip data is damaged or cut short: {error}") from None

@@ -6,10 +6,11 @@ import logging
 import os
 import signal
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from cyclopts import App, Parameter
 
+from rackloop.cli.mistakes import explained, usage_panel
 from rackloop.cli.options import with_watch_interval
 from rackloop.cli.terminal import note
 from rackloop.core.errors import RackloopError
@@ -60,6 +61,7 @@ def build_app(arguments: list[str]) -> App:
         ```
         """,
         version=_version,
+        error_formatter=usage_panel,
         default_parameter=Parameter(negative=(), show_default=_shown_default),
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
@@ -94,23 +96,24 @@ def main() -> None:
         finally:
             sys.stdout.flush()  # so that a closed pipe or a full disk shows here
     except BrokenPipeError:
-        _discard_output()
+        _discard(sys.stdout)
+        _discard(sys.stderr)
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except RackloopError as error:
-        note(f"rackloop: {error}")
+        note(f"rackloop: {explained(error)}")
         sys.exit(1)
     except OSError as error:
-        _discard_output()
+        _discard(sys.stdout)
         place = f"{error.filename}: " if error.filename else ""
         note(f"rackloop: {place}{error.strerror or error}")
         sys.exit(1)
 
 
-def _discard_output() -> None:
-    """Python flushes stdout once more at exit, and would complain again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _discard(output: TextIO) -> None:
+    """Python flushes it once more at exit, and would complain again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
 
 
 def _version() -> str:

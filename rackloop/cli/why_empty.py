@@ -16,6 +16,7 @@ _LOOKBACK_NS = 5 * MINUTE
 _PROBED_SERIES = 500
 _PROBED_HOSTS = 50
 _EXAMPLES = 5
+_FILTERED = "its expression or a matcher may have left nothing"
 
 
 def why_empty(
@@ -25,6 +26,7 @@ def why_empty(
     end_ns: int,
     step_ns: int = 0,
     hosts: Collection[str] | None = None,
+    if_virtual: str = _FILTERED,
 ) -> str:
     """The likeliest reason, as sentences. `start_ns` is None for one moment."""
     reason = "A comparison, a join, a gap or too short a [window] may have left nothing."
@@ -45,7 +47,7 @@ def why_empty(
             facts += [*unmatched, OLD_JOBS_UNSEARCHED]
             continue
         if not listing.matched:
-            return _why_unmatched(connection, selector)
+            return _why_unmatched(connection, selector, if_virtual)
         if hosts:
             having = label_values(connection, "host", text)
             if not (probed := sorted(set(having) & set(hosts), key=natural_order)[:_PROBED_HOSTS]):
@@ -77,7 +79,7 @@ def why_unmatched(connection: Connection, selector: str) -> str:
     return " ".join(_why_unmatched(connection, each) for each in Expression(selector).selectors())
 
 
-def _why_unmatched(connection: Connection, selector: Selector) -> str:
+def _why_unmatched(connection: Connection, selector: Selector, if_virtual: str = _FILTERED) -> str:
     name = selector.wanted.get(NAME)
     names = label_values(connection, NAME)
     if name and name not in names:
@@ -87,7 +89,7 @@ def _why_unmatched(connection: Connection, selector: Selector) -> str:
 
     metric = format_series({NAME: name}) if name else None
     if metric and not list_sensors(connection, metric, 0).matched:
-        return f"{metric} is a virtual sensor; its expression or a matcher may have left nothing."
+        return f"{metric} is a virtual sensor; {if_virtual}."
     labels = label_names(connection, metric)
     for label, value in selector.wanted.items():
         if label not in labels:

@@ -1,11 +1,15 @@
 """query, sensors and status, and what all commands share."""
 
+import bz2
+import gzip
 import json
+import lzma
 import re
 import subprocess
 import sys
 import tracemalloc
 
+import cramjam
 import pytest
 
 from rackloop.cli.terminal import print_table
@@ -131,6 +135,8 @@ def test_an_empty_result_says_why(run, expression, hint):
     ("arguments", "message"),
     [
         (["sum("], "parse error"),
+        (["power{host=n2}"], """write 'name{host="n1"}'"""),
+        (["power{gpu=0}"], """write 'name{host="n1"}'"""),
         (["power", "--since", "yesterday-ish"], "is not a time"),
         (["power", "--since", "1h", "--until", "2h"], "is after --until"),
         (["power", "--since", "2024"], "does not look like an epoch"),
@@ -153,6 +159,42 @@ def test_an_empty_result_says_why(run, expression, hint):
 def test_a_mistake_is_one_line(run, arguments, message):
     [line] = run("query", *arguments, status=1).stderr.splitlines()
     assert message in line
+
+
+def test_surplus_arguments_are_named(run):
+    assert (
+        "Too many arguments: by '(host)'." in run("query", "sum", "by", "(host)", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "what"),
+    [
+        (b"PK\x03\x04\x14\x00", "workbook"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "workbook"),
+        ("time\tpower\n".encode("utf-16"), "UTF-16"),
+        (gzip.compress("a b=1\n".encode("utf-16")), "UTF-16"),
+        (lzma.compress(b"a b=1\n", preset=0), "xzcat"),
+        (bz2.compress(b"a b=1\n"), "bzcat"),
+        (bytes(cramjam.zstd.compress(b"a b=1\n")), "zstdcat"),
+    ],
+    ids=["xlsx", "xls", "utf-16", "gzipped", "xz", "bzip2", "zstd"],
+)
+@pytest.mark.parametrize("command", ["import", "jobs import"])
+def test_a_file_of_another_kind_is_named_in_one_line(run, tmp_path, command, content, what):
+    (tmp_path / "file").write_bytes(content)
+    [line] = run(*command.split(), tmp_path / "file", status=1).stderr.splitlines()
+    assert what in line
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.JSON", "a.tsv.gz", "a.csv.xz"])
+def test_an_export_takes_no_name_that_belies_it(run, tmp_path, name):
+    assert "writes no" in run("export", "power", "--output", tmp_path / name, status=1).stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_export_of_a_virtual_sensor_points_to_query(run):
+    assert "rackloop query" in run("export", "signal:power_watts").stderr
 
 
 def test_steps_that_miss_every_sample_are_pointed_out(run):
@@ -196,4 +238,13 @@ def test_a_closed_pipe_is_quiet(module_agent, arguments):
     with subprocess.Popen(command, env=module_agent.env, **pipes) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+    assert process.returncode == 141
+
+
+def test_so_is_one_that_took_the_errors_too(module_agent):
+    command = [sys.executable, "-m", "rackloop", "query", "no_such_metric"]
+    env = module_agent.env | {"PYTHONUNBUFFERED": ""}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=env, **pipes) as process:
+        process.stdout.close()
     assert process.returncode == 141
