@@ -110,7 +110,7 @@ class Catalogue:
             rows = valid[first : first + CHUNK_KEYS]
             series[rows] = self._find_or_add(keys.take(rows))
         faults[(series == ABSENT) & (faults == 0)] = Cause.TOO_MANY_SERIES
-        faults[series == -Cause.DAMAGED_JOB] = Cause.DAMAGED_JOB
+        faults = np.where(series < ABSENT, -series, faults)
         if len(spelt := np.flatnonzero((faults == 0) & (keys.splits > 0))):
             faults[spelt[self.splits(series[spelt]) != keys.splits[spelt]]] = Cause.NAME_COLLISION
         return np.where(faults, -faults, series).astype(np.int32)

@@ -86,12 +86,14 @@ class JobVolumes:
     def catch_up(self) -> None:
         with self._extending:
             self.shelf.open.catch_up()
-            while self.shelf.open.size == VOLUME and (new := self._summaries(self.shelf.full.size)):
+            while self.shelf.open.size == VOLUME:
+                if not (new := list(self._summaries(self.shelf.full.size))):
+                    break
                 self._open_after(self.shelf.full.extended(new))
         self._unload()
 
     def register(self, keys: Keys) -> Ids:
-        """The series of each valid key, durable on return. ABSENT if there is no room.
+        """The series of each valid key, durable on return, or minus the Cause of its refusal.
 
         The keys of a job in a volume that cannot be read are refused, lest one get two ids.
         """
@@ -105,6 +107,7 @@ class JobVolumes:
                 series[rows] = self._find_in_full(keys.take(rows))
                 rows = rows[series[rows] == ABSENT]
                 if not self._has_room:
+                    series[rows] = -Cause.TOO_MANY_JOB_SERIES
                     break
                 added = self.shelf.open.try_to_register(keys.take(rows), _room_in_volume)
                 if added is None:
@@ -205,9 +208,9 @@ class JobVolumes:
             self._unload()
         return log
 
-    def _summaries(self, first: int) -> list[Summary]:
+    def _summaries(self, first: int) -> Iterator[Summary]:
         blobs = enumerate(self._backend.read_catalogue(SUMMARIES, first), first)
-        return [self._summary(number, blob) for number, blob in blobs]
+        return (self._summary(number, blob) for number, blob in blobs)
 
     def _summary(self, number: int, blob: bytes) -> Summary:
         try:

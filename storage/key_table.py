@@ -137,10 +137,15 @@ class KeyTable(abc.ABC):
 
 def summed(*every: Metrics) -> Metrics:
     total: Metrics = {}
-    for name, (count, labels) in (item for metrics in every for item in metrics.items()):
+    for metrics in every:
+        add_metrics(total, metrics)
+    return total
+
+
+def add_metrics(total: Metrics, more: Metrics) -> None:
+    for name, (count, labels) in more.items():
         earlier_count, earlier_labels = total.get(name, (0, labels))
         total[name] = earlier_count + count, earlier_labels | labels
-    return total
 
 
 def check_table(series: int, label_names: int) -> None:

@@ -1,6 +1,6 @@
 """What is known of the full volumes of job series without reading them: their summaries."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from rackloop.core.series import NAME
 from rackloop.core.series_ids import JOB_LABEL
 from rackloop.core.words import load_word, product, shift_right
 from rackloop.storage import matching
-from rackloop.storage.key_table import Metrics, summed
+from rackloop.storage.key_table import Metrics, add_metrics
 
 _VOLUME_BITS = 16
 _JOB_WORD = int.from_bytes(JOB_LABEL.encode(), "little")
@@ -47,16 +47,18 @@ class VolumeIndex(NamedTuple):
     def empty(cls) -> "VolumeIndex":
         return cls(0, {}, {}, np.zeros(0, np.int64))
 
-    def extended(self, summaries: Sequence[Summary]) -> "VolumeIndex":
-        metrics, jobs = summed(self.metrics, *(each.metrics for each in summaries)), [self.jobs]
+    def extended(self, summaries: Iterable[Summary]) -> "VolumeIndex":
+        """One at a time: together they would take several times the index's memory."""
+        metrics, jobs, volume = dict(self.metrics), bytearray(self.jobs.data), self.size - 1
         shapes = {shape: list(volumes) for shape, volumes in self.shapes.items()}
         for volume, summary in enumerate(summaries, self.size):
             labels = frozenset([NAME]).union(*(own for _, own in summary.metrics.values()))
             shapes.setdefault(_Shape(frozenset(summary.metrics), labels), []).append(volume)
-            jobs.append(np.frombuffer(summary.jobs, "<i8") << _VOLUME_BITS | volume)
-        every_job = np.concatenate(jobs)
+            jobs += (np.frombuffer(summary.jobs, "<i8") << _VOLUME_BITS | volume).tobytes()
+            add_metrics(metrics, summary.metrics)
+        every_job = np.frombuffer(jobs, np.int64)
         every_job.sort(kind="stable" if self.size else None)  # that one merges what is sorted
-        return VolumeIndex(self.size + len(summaries), metrics, shapes, every_job)
+        return VolumeIndex(volume + 1, metrics, shapes, every_job)
 
     def label_names(self) -> set[str]:
         return {label for shape in self.shapes for label in shape.labels}

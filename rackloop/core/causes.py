@@ -30,6 +30,7 @@ class Cause(IntEnum):
     NO_NAME = auto()
     NATIVE_HISTOGRAM = auto()
     DAMAGED_JOB = auto()
+    TOO_MANY_JOB_SERIES = auto()
 
     @property
     def label(self) -> str:
@@ -69,4 +70,6 @@ _EXPLANATIONS = {
     Cause.NO_NAME: "the series has no __name__",
     Cause.NATIVE_HISTOGRAM: "native histograms are not stored; send classic ones",
     Cause.DAMAGED_JOB: "the list of this job's series is damaged; run `rackloop store verify`",
+    Cause.TOO_MANY_JOB_SERIES: "the store takes no more series with a job_id: after two billion "
+    "only a new store does; if their metrics' names keep changing, stop that and raise max_series",
 }

@@ -86,6 +86,7 @@ CASES = [
         "SeriesLimitNear",
         {"rackloop_store_series": level(95, 95), "rackloop_store_max_series": level(200, 100)},
     ),
+    ("JobSeriesLimitNear", {"rackloop_store_job_series": level(1.5e9, 1.7e9)}),
     ("StoreDamaged", {"rackloop_store_damaged_total": born((TIMES > 0).tolist())}),
     ("StoreUpkeepFailing", {'rackloop_store_failures_total{task="seal"}': born(counter())}),
     ("WritesRefused", {'rackloop_refused_total{cause="too_old"}': born(counter())}),

@@ -28,11 +28,12 @@ from rackloop.storage import directory, events, job_volumes, key_chunks
 from rackloop.storage.backends.opening import open_backend
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.config import StoreConfig
+from rackloop.storage.envelope import wrap
 from rackloop.storage.promql.engine import Engine
 from rackloop.storage.promql.parse import selector_matchers
 from rackloop.storage.slots import Slots
 from rackloop.storage.store import Store
-from rackloop.storage.volume_index import job_hashes
+from rackloop.storage.volume_index import Summary, job_hashes
 from tests.storage.naive import NOW, contents
 from tests.storage.test_catalogue import naive_match
 from tests.storage.test_copying import Killed, copy, held, open_store, sql, verify, watched_copy
@@ -349,9 +350,31 @@ def test_endless_metric_names_are_refused_and_known_series_are_not(backend):
     catalogue = Catalogue(backend, 10)
     keys = Keys.of([series_key(f"m{number}", {"job_id": "1"}) for number in range(50)])
     for _ in range(2):
-        assert (catalogue.register(keys) == -Cause.TOO_MANY_SERIES).tolist() == [
+        assert (catalogue.register(keys) == -Cause.TOO_MANY_JOB_SERIES).tolist() == [
             number >= 2 * VOLUME for number in range(50)
         ]
+
+
+def test_the_last_ids_are_given_and_then_only_new_series_of_jobs_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(job_volumes, "VOLUME", 1 << 16)
+    config, summary = StoreConfig(data=tmp_path / "data"), wrap(Summary({}, b""))
+    with open_store(config) as store:
+        assert not store.catalogue.size
+    counting = "WITH n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+    statement = (
+        f"INSERT INTO catalogue {counting} SELECT {key_chunks.SUMMARIES << 32} + i, ? FROM n"
+    )
+    sql(config, "store.db", statement, job_volumes._MOST_VOLUMES - 2, summary)
+    last = (1 << 14) - 1
+    with open_store(config) as store:
+        write(store, range(last + 1), NOW)
+    with open_store(config) as store:
+        known, new, ordinary = store.catalogue.register(
+            Keys.of([keys_of(last)[-1], keys_of(last + 1)[0], b"load"])
+        )
+        assert (known, new, ordinary) == (2**31 - 2**16 - 1, -Cause.TOO_MANY_JOB_SERIES, 0)
+        assert store.catalogue.extent.of_jobs > 2e9
+        assert watts(store, f'job:watts{{job_id=~"0|{last}"}}', NOW) == {"0": 0, str(last): last}
 
 
 def test_backups_hold_the_volumes_and_damage_stays_in_one(tmp_path):
