@@ -8,6 +8,7 @@ from collections import deque
 import numpy as np
 
 from rackloop.core.samples import Event, Samples
+from rackloop.storage import directory
 from rackloop.storage.journal import Record
 
 _REMEMBERED_SAMPLES = 2_000_000
@@ -31,12 +32,18 @@ class RecentRecords:
             self._size -= _cost(self._records.popleft()[1])
 
         samples = record.samples()
-        appends = [(samples, record.events)]
-        for _, newer in later:
-            own = newer.samples()
-            rivals = np.isin(own.series, samples.series) & np.isin(own.times, samples.times)
-            appends.append((own.take(rivals), newer.events if record.events else []))
-        return appends
+        if not later:
+            return [(samples, record.events)]
+        # All at once, since thousands of small records may have passed a large one.
+        newer = Samples.join([each.samples() for _, each in later])
+        events = [event for _, each in later for event in each.events] if record.events else []
+        return [(samples, record.events), (_rivals(newer, samples), events)]
+
+
+def _rivals(newer: Samples, samples: Samples) -> Samples:
+    newer = newer.take(directory.in_ranges(directory.as_ranges(samples.series), newer.series))
+    times = np.sort(samples.times)
+    return newer.take(times.take(times.searchsorted(newer.times), mode="clip") == newer.times)
 
 
 def _rank(journal: int, record: Record) -> tuple[int, int]:

@@ -22,9 +22,11 @@ from rackloop.storage.admission import admit_batch
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.compaction import FAN_IN
 from rackloop.storage.config import StoreConfig
+from rackloop.storage.journal import make_records
 from rackloop.storage.keeper import Keeper
 from rackloop.storage.leases import Lease, LeaseLost
 from rackloop.storage.manifest import MANIFEST, read_manifest
+from rackloop.storage.overtaking import RecentRecords
 from rackloop.storage.part_reader import PartReader
 from rackloop.storage.replica import Replica
 from rackloop.storage.retention import Retention
@@ -159,6 +161,26 @@ def test_the_later_of_two_writes_wins_whichever_journal_is_read_first(join):
     assert values(reader) == values(first) == [2, 0]
 
 
+def test_a_write_never_shows_without_one_that_was_acknowledged_before_it(backend):
+    first, second, reader = Bare(backend), Bare(backend), Bare(backend)
+    first.write(NOW), second.write(NOW + 1)
+    assert reader.count_samples() == 2
+    journals_read = []
+
+    def read_journal(journal, sequence):
+        if len(journals_read) == 1:  # just after the first one's journal had nothing new
+            first.write(NOW + 2), second.replica.catch_up(), second.write(NOW + 3)
+        journals_read.append(journal)
+        return backend.read_journal(journal, sequence)
+
+    reader.link.read_journal = read_journal
+    assert reader.count_samples() == 4
+    assert len(journals_read) == 3
+    first.write(NOW + 4)
+    assert reader.count_samples() == 5
+    assert len(journals_read) == 3 + 2  # nothing was read before the one with news
+
+
 def test_a_slow_write_does_not_replace_a_later_one(join):
     keeper, slow = join(), join()
     slow.write(batch_of("m", [NOW], [0]))
@@ -171,6 +193,19 @@ def test_a_slow_write_does_not_replace_a_later_one(join):
     assert values(keeper) == values(slow) == [2, 1]
     keeper.seal()
     assert values(join()) == [2, 1]
+
+
+@pytest.mark.parametrize(("passing", "winner"), [(1_990_000, 2), (2_010_000, 1)])
+def test_a_slow_write_loses_until_two_million_samples_have_passed_it(passing, winner):
+    def record(stamp, times, value):
+        samples = Samples.of(np.zeros_like(times), times, np.full(len(times), value))
+        return make_records(samples, (), stamp, (1, 0))
+
+    recent, rival = RecentRecords(), np.array([NOW])
+    for each in [*record(2, rival, 2), *record(3, np.arange(passing), 3)]:
+        recent.add(1, each)
+    appended = [samples for samples, _ in recent.add(2, *record(1, rival, 1))]
+    assert Samples.join(appended).bits[-1] == winner
 
 
 def test_an_agent_that_is_cut_off_errs_and_then_catches_up_over_seals(join):
