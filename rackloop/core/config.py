@@ -72,11 +72,12 @@ class Config:
         if path is None:
             return cls()
         try:
-            return cls(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+            tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except UnicodeError:
             raise BadInput(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"{path}: {error}") from None
+        return cls(tables, path)
 
     def section(self, name: str, kind: type[T]) -> T:
         """The table `[name]`."""
