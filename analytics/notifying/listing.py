@@ -17,6 +17,7 @@ from rackloop.analytics.notifying.state import Alert, Item
 from rackloop.analytics.operator import Reader
 from rackloop.core.clock import MILLISECOND
 from rackloop.core.config import Config
+from rackloop.core.labels import Matcher
 from rackloop.core.series import NAME
 from rackloop.core.timetext import format_time
 
@@ -31,6 +32,7 @@ def list_alerts(
     causes: Sequence[Alert],
     most: int | None,
     now_ns: int,
+    matchers: Sequence[Matcher] = (),
 ) -> list[ListedGroup]:
     """The gravest first, each with at most so many alerts. `causes` have ended, and may inhibit."""
     settings = config.section("alerts", AlertsConfig)
@@ -42,8 +44,9 @@ def list_alerts(
     cause_of = inhibited(alerts, index, settings.inhibitions, sources, now_ns)
 
     members: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for row, alert in enumerate(alerts):
-        members[tuple(alert.labels.get(label, "") for label in settings.group_by)].append(row)
+    for row in sorted(index.select(matchers)):
+        labels = alerts[row].labels
+        members[tuple(labels.get(label, "") for label in settings.group_by)].append(row)
     for rows in members.values():
         rows.sort(key=lambda r: (not is_firing[r], label_order(alerts[r].labels)))
     items = {

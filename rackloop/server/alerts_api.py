@@ -19,6 +19,7 @@ from aiohttp import web
 from rackloop.analytics.local import Local
 from rackloop.analytics.notifying.config import Notifying, load_notifying
 from rackloop.analytics.notifying.listed import PATH, ListedAlert, ListedGroup
+from rackloop.analytics.notifying.matching import parse_matchers
 from rackloop.analytics.notifying.muting import check_silence
 from rackloop.analytics.notifying.saving import Overtaken, SavedState
 from rackloop.analytics.notifying.silences import (
@@ -33,6 +34,7 @@ from rackloop.core.batch import Batch
 from rackloop.core.clock import MILLISECOND, SECOND
 from rackloop.core.config import Config
 from rackloop.core.errors import BadInput, Damaged, RackloopError
+from rackloop.core.labels import Matcher
 from rackloop.core.samples import Samples
 from rackloop.core.series import series_key
 from rackloop.server.access import Scope
@@ -110,13 +112,16 @@ class _Api:
     async def listing(self, request: web.Request) -> web.Response:
         """With `silence`, only those silences count."""
         form = Form(b"", request.rel_url.raw_query_string)
-        return json_response(await self._groups(form.limit(), form.texts("silence")))
+        matchers = [each for text in form.texts("match") for each in parse_matchers(text)]
+        return json_response(await self._groups(form.limit(), form.texts("silence"), matchers))
 
     async def prometheus_listing(self, request: web.Request) -> web.Response:
         alerts = [_for_prometheus(each) for own in await self._groups(None) for each in own.alerts]
         return json_response({"status": "success", "data": {"alerts": alerts}})
 
-    async def _groups(self, most: int | None, ids: Sequence[str] = ()) -> list[ListedGroup]:
+    async def _groups(
+        self, most: int | None, ids: Sequence[str] = (), matchers: Sequence[Matcher] = ()
+    ) -> list[ListedGroup]:
         context = self._context
 
         def work() -> list[ListedGroup]:
@@ -127,7 +132,7 @@ class _Api:
                 causes = [*SavedState(self._documents).load().causes.values()]
             local, config = Local(context.store, context.engine), context.settings.config
             silences = [each for each in self._silences() if each.id in ids or not ids]
-            return list_alerts(local, config, silences, causes, most, context.clock())
+            return list_alerts(local, config, silences, causes, most, context.clock(), matchers)
 
         return await asyncio.get_running_loop().run_in_executor(context.queries, work)
 

@@ -17,6 +17,7 @@ from rackloop.analytics.notifying.state import Identity, State
 from rackloop.core.clock import DAY, SECOND
 from rackloop.core.config import Config
 from rackloop.core.errors import Unavailable
+from rackloop.core.labels import Matcher
 from rackloop.core.timetext import format_time
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.store import Store
@@ -413,3 +414,6 @@ def test_the_listing_has_values_starts_and_what_mutes(site):
         ("n10", 86, format_time(minute(0)), []),
     ]
     assert (broker.alerts[0].value, silent.alerts[0].inhibited_by) == (0, "BrokerDown")
+    chosen = [Matcher("host", "=~", "n1.*")]
+    hot, silent = list_alerts(site.agent, config, [], [], 1, minute(5.5), chosen)
+    assert (hot.firing, hot.alerts[0].labels["host"], silent.inhibited) == (1, "n10", 1)

@@ -215,6 +215,32 @@ def test_a_label_like_markup_stays_text(tab, view):
     assert page.locator("main img").count() == 0
 
 
+def test_a_page_says_what_it_leaves_out(tab, agent):
+    old_s = TWINS_S - 86400
+    with Connection(agent.url, agent.token) as connection:
+        lines = "".join(f"many,n={n:04} value={n} {old_s}\n" for n in range(1001))
+        connection.request("POST", "/write", {"precision": "s"}, lines.encode())
+    address = f"query?until={datetime.fromtimestamp(old_s + 60, UTC):%FT%TZ}&since=1h&query=many"
+    result = tab.open(f"{address}<1000").locator(".result")
+    expect(result).to_contain_text(re.compile("^1,000 series, a point every 20 s.*40 highest of"))
+    expect(result.locator(".notice")).to_have_count(0)
+    tab.open(f"{address}&view=heat")
+    expect(result).to_contain_text(re.compile("^Over 1,000 series.*Only the first.*200 highest"))
+
+    listing = {"total": 2001, "other_jobs": 0, "jobs": [{"id": "1", "state": "PENDING"}] * 2000}
+    tab.page.route("**/jobs?*limit=2000", lambda route: route.fulfill(json=listing))
+    expect(tab.open("jobs?limit=9999").locator(".notice")).to_contain_text("Only the first 2,000")
+    tab.page.unroute_all()
+
+
+def test_a_node_s_page_has_its_own_alerts(tab):
+    alerts = tab.page.locator("ul.alerts:visible")
+    tab.open("node?host=n002&cluster=any")
+    expect(alerts).to_contain_text("PartWarm")
+    tab.open("node?host=n001")
+    expect(alerts.filter(has_text="PartWarm")).to_have_count(0)
+
+
 def test_times_are_in_the_browser_s_zone(tab):
     page = tab.open("query?query=time()&since=2026-03-01T00:00:00Z&until=2026-03-01T06:00:00Z")
     expect(page.locator("button.time")).to_have_text("1 Mar, 05:30 – 11:30")  # noqa: RUF001
@@ -343,8 +369,13 @@ def test_signing_in_silencing_an_alert_and_signing_out(browser, agent):
         page.get_by_role("button", name="End").click()
         expect(page.get_by_text("No silences")).to_be_visible()
 
-        page.get_by_role("button", name="Sign out").click()
-        expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+        other = context.new_page()
+        other.goto(f"{agent.url}/#/jobs")
+        other.get_by_role("button", name="Sign out").click()
+        for each in (other, page):
+            expect(each.get_by_role("button", name="Sign in")).to_be_visible()
+        other.close()
+        assert page.evaluate("sessionStorage.getItem('token')") is None
         assert page.evaluate("localStorage.getItem('reader')") is None
 
         # With the cookie alone, as after the site's data has been cleared.

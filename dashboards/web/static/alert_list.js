@@ -3,7 +3,7 @@ import { link } from "./address.js";
 import { get, now } from "./api.js";
 import { badge, card, h } from "./dom.js";
 import { duration, number } from "./format.js";
-import { mayBeOf } from "./promql.js";
+import { inCluster, quoted } from "./promql.js";
 
 const BRIEFLY = 3;
 const TONES = ["critical", "warning"];
@@ -50,20 +50,13 @@ export function alertRow(alert, lead, action) {
 /** The gravest few that fire with these labels. Hidden if there are none, or the page shows the past. */
 export function activeAlerts(view, labels = {}, cluster = "") {
   const element = card(["Alerts", h("a.aside", { href: link("alerts") }, "all alerts")]);
-  const wanted = Object.entries(labels);
+  const own = Object.entries(labels).map(([label, value]) => `${label}=${quoted(value)}`);
+  const match = own.join(", ") + inCluster(cluster);
   element.hidden = true;
   return view.show(element, async ({ live, signal }) => {
-    const groups = live
-      ? await get("alerts", { limit: wanted.length ? 500 : BRIEFLY }, signal)
-      : [];
-    const fits = (alert) =>
-      alert.state === "firing" &&
-      mayBeOf(cluster, alert.labels) &&
-      wanted.every(([label, value]) => alert.labels[label] === value);
-    const alerts = groups.flatMap((group) => group.alerts).filter(fits);
-    const total = wanted.length
-      ? alerts.length
-      : groups.reduce((sum, group) => sum + group.firing, 0);
+    const groups = live ? await get("alerts", { limit: BRIEFLY, match }, signal) : [];
+    const alerts = groups.flatMap((group) => group.alerts).filter((it) => it.state === "firing");
+    const total = groups.reduce((sum, group) => sum + group.firing, 0);
     element.hidden = !total;
     const rows = alerts
       .slice(0, BRIEFLY)

@@ -59,6 +59,14 @@ function signInAgain(error) {
   return true;
 }
 
+/** Signing out in one tab holds for all. */
+function followSignOut({ type, key, persisted }) {
+  const mayBeNews = type === "storage" ? key === "reader" : persisted;
+  if (!mayBeNews || localStorage.getItem("reader")) return;
+  sessionStorage.removeItem("token");
+  location.reload();
+}
+
 async function open() {
   const { page: name, params } = address();
   document.body.ariaBusy = true;
@@ -108,6 +116,8 @@ async function start() {
   if (token) sessionStorage.setItem("token", token);
   if (reader) localStorage.setItem("reader", reader);
   if (token || reader) change({ token: "", reader: "" }, { replace: true });
+  // Another tab may have signed out while this one showed another site.
+  if (!localStorage.getItem("reader")) sessionStorage.removeItem("token");
   try {
     await loadSite();
   } catch (error) {
@@ -120,6 +130,7 @@ async function start() {
     return start();
   }
   frame = shell();
+  for (const type of ["storage", "pageshow"]) addEventListener(type, followSignOut);
   addEventListener("hashchange", () => (identity() === opened ? refresh() : open()));
   addEventListener("addresschange", () => {
     opened &&= identity();

@@ -109,6 +109,9 @@ export function jobsPage(view, params) {
         h("span.muted", counted(total, "job"), field && ` by ${field}`),
         others.map(instead),
       ),
+      jobs.length === MOST &&
+        total > MOST &&
+        h("p.notice", `Only the first ${number(MOST)} are listed. Narrow the search for the others.`),
       jobTable(jobs, { key: now.sort ?? "time", descending: !now.ascending, onSort }),
       jobs.length < Math.min(total, MOST) && h("div.actions", more),
     ];

@@ -4,12 +4,14 @@ import { heatChart, lineChart } from "./charts.js";
 import { completions } from "./completion.js";
 import { PAGE_ZOOM } from "./dashboard.js";
 import { choice, empty, fill, h } from "./dom.js";
-import { inOrder, number } from "./format.js";
+import { duration, inOrder, number } from "./format.js";
 import { instant, overTime, seriesName } from "./promql.js";
 import { suggestions } from "./suggestions.js";
 import { table } from "./table.js";
 
 const MOST_SERIES = 1000;
+const TRUNCATED = "results truncated due to limit";
+const LEFT_OUT = `Only the first ${number(MOST_SERIES)} series were read, and the others may be higher. Narrow the query, or use topk.`;
 const VIEWS = { lines: "Lines", heat: "Heat map", table: "Table" };
 const EXAMPLES = [
   ["Power of each rack", "sum by (rack) (signal:power_watts)"],
@@ -117,6 +119,11 @@ function examples() {
   ];
 }
 
+function extentOf({ length, warnings, step }) {
+  const series = `${warnings.includes(TRUNCATED) ? "Over " : ""}${number(length)} series`;
+  return step ? `${series}, a point every ${duration(step)}` : series;
+}
+
 export function queryPage(view, params) {
   const charts = {
     lines: lineChart("The result", PAGE_ZOOM),
@@ -126,9 +133,9 @@ export function queryPage(view, params) {
   const views = choice("Show as", VIEWS, "", (shown) => change({ view: shown }));
   const result = h("section.card.result", h("header", count, views), body, Object.values(charts));
 
-  function present(chart, total, ...content) {
+  function present(chart, extent, ...content) {
     for (const each of Object.values(charts)) each.hidden = each !== chart;
-    fill(count, total != null && `${number(total)} series`);
+    fill(count, extent);
     fill(body, content);
   }
 
@@ -151,8 +158,8 @@ export function queryPage(view, params) {
     );
     present(
       chart,
-      found.length,
-      found.warnings.map((text) => h("p.notice", text)),
+      extentOf(found),
+      found.warnings.map((text) => h("p.notice", text === TRUNCATED ? LEFT_OUT : text)),
       !chart && (found.length ? resultTable(found, query) : nothing),
     );
     if (chart) await chart.draw(named(found), range, unitOf(found));

@@ -78,7 +78,7 @@ export async function overTime(expr, { since, until, signal }, { points = POINTS
     }
     return { labels: metric, times, values };
   });
-  return Object.assign(series, { warnings });
+  return Object.assign(series, { warnings, step });
 }
 
 /** Of a label, or the labels' own names if `label` is empty. Old jobs' series are left out. */

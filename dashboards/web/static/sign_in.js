@@ -29,5 +29,6 @@
   // A cookie ends with the agent, and this tab may still hold a token that does not.
   const kept = sessionStorage.getItem("token");
   sessionStorage.removeItem("token");
-  if (form && kept) signIn(kept);
+  // Without the shared secret, some tab has signed out.
+  if (form && kept && localStorage.getItem("reader")) signIn(kept);
 }
