@@ -70,6 +70,7 @@ class Session:
         )
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
+        client.on_publish = self._on_publish
         client.on_message = self._on_message
         client.on_disconnect = self._on_disconnect
         client.connect_timeout = timeout_s
@@ -104,20 +105,14 @@ class Session:
                 f"the broker {self._broker.address} takes at most {self._largest_packet} bytes"
             )
         self._open_socket()
-        self._client.on_publish = self._on_publish
         self._client.publish(topic, payload, 1, retain, _expiring(expiry_s))
         reason = self._acknowledged()
-        self._client.on_publish = None  # paho would build its arguments for each post as well
         if reason in _TOO_LARGE:
             raise TooLarge(f"the broker {self._broker.address} refuses a message ({reason})")
         if reason.is_failure:
             hint = "; see its ACL" if reason == "Not authorized" else ""
             raise self._end(f"does not let {self._who} publish to {topic} ({reason}){hint}")
         return bool(reason != "No matching subscribers")
-
-    def post(self, topic: str, payload: bytes, retain: bool = False, expiry_s: int = 0) -> None:
-        """Publish without waiting, and without knowing whether it arrives."""
-        self._client.publish(topic, payload, 0, retain, _expiring(expiry_s))
 
     def serve(self, wait_s: float = 0) -> bool:
         """Wait that long for traffic, then read and write what can be. True if more is waiting."""

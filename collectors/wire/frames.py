@@ -54,6 +54,12 @@ class Confirmation(msgspec.Struct, array_like=True, frozen=True):
     missing: list[bytes] = []  # schema digests; if there are any, nothing was stored
     refused: str = ""  # why some samples were refused for good; sending again cannot help
 
+    @classmethod
+    def of(cls, delivery: Delivery) -> "Confirmation":
+        frames = delivery.frames
+        first, last = (frames[0].sequence, frames[-1].sequence) if frames else (0, 0)
+        return cls(delivery.spool, first, last)
+
     def is_for(self, delivery: Delivery) -> bool:
         sent = delivery.spool, delivery.frames[0].sequence, delivery.frames[-1].sequence
         return (self.spool, self.first, self.last) == sent

@@ -1,5 +1,6 @@
 """Prometheus remote write, decoded straight into sample columns."""
 
+import itertools
 from typing import NamedTuple
 
 import cramjam
@@ -27,6 +28,9 @@ _AT_ONCE = 8192
 _SPARE_BYTES = 64 << 20
 _BYTES_A_SERIES = 1024
 _TOKEN_BYTES = 32  # beside its text
+_MALFORMED = (
+    "not a remote-write request of the version that Content-Type names: a field is malformed"
+)
 
 
 class Decoded(NamedTuple):
@@ -67,14 +71,17 @@ class RemoteWriteDecoder:
         self._forget(0)
 
     def decode(
-        self, packed: bytes, version: int, host: str, now_ns: int, oldest_ns: int
+        self, bodies: list[bytes], version: int, host: str, now_ns: int, oldest_ns: int
     ) -> Decoded:
-        """The caller checks `unpacked_size`. With `host`, metadata is skipped: it is everyone's."""
+        """Bodies of version 1 as if they were one, or a single body of version 2.
+
+        The caller checks `unpacked_size`. With `host`, metadata is skipped: it is everyone's.
+        """
         self._tidy(now_ns)
-        room, size = self._unpack(packed)
+        room, ends = self._unpack(bodies)
         if version == 2:
-            room, size = self._rewrite(room, size)
-        count, described = self._scan(room, size, self._hosts.setdefault(host, len(self._hosts)))
+            room, ends[0] = self._rewrite(room, ends[0])
+        count, described = self._scan(room, ends, self._hosts.setdefault(host, len(self._hosts)))
         tokens, times, bits, _ = room.rows
         self._tokens = tokens = tokens[:count]
         series, times = np.empty(count, np.int32), times[:count].copy()
@@ -86,7 +93,7 @@ class RemoteWriteDecoder:
         samples = Samples(series, times, bits[:count].copy(), np.zeros(count, np.uint8))
         if not described or host:
             return Decoded(samples, faultless, None)
-        return Decoded(samples, faultless, self.descriptions.news(room.text, size, now_ns))
+        return Decoded(samples, faultless, self.descriptions.news(room.text, ends[-1], now_ns))
 
     def key_of(self, row: int) -> bytes:
         """The key of a row of the latest request, to name it in a refusal."""
@@ -109,13 +116,18 @@ class RemoteWriteDecoder:
         self._hosts: dict[str, int] = {}
         self._since_ns = now_ns
 
-    def _unpack(self, packed: bytes) -> tuple[_Room, int]:
-        size = unpacked_size(packed)
-        room = self._room if size <= _USUAL_BYTES else _Room.of(size)
+    def _unpack(self, bodies: list[bytes]) -> tuple[_Room, list[int]]:
+        """One after the other. Returns where each ends."""
+        ends = list(itertools.accumulate(map(unpacked_size, bodies)))
+        room = self._room if ends[-1] <= _USUAL_BYTES else _Room.of(ends[-1])
+        text = room.text.data
         try:
-            return room, cramjam.snappy.decompress_raw_into(packed, room.text.data) if packed else 0
+            for packed, start in zip(bodies, [0, *ends], strict=False):
+                if packed:
+                    cramjam.snappy.decompress_raw_into(packed, text[start:])
         except cramjam.DecompressionError as error:
             raise _not_snappy(error) from None
+        return room, ends
 
     def _rewrite(self, room: _Room, size: int) -> tuple[_Room, int]:
         symbols = self._symbols if size <= _USUAL_BYTES else _symbols_for(size)
@@ -133,13 +145,15 @@ class RemoteWriteDecoder:
             raise BadInput("not a remote-write 2.0 request: a field or a reference is malformed")
         return rewritten, new_size
 
-    def _scan(self, room: _Room, size: int, scope: int) -> tuple[int, bool]:
+    def _scan(self, room: _Room, ends: list[int], scope: int) -> tuple[int, bool]:
         """The number of rows, and whether there is metadata."""
         tokens, times, bits, _ = room.rows
         position, rows, described, known = 0, 0, False, self._table.size
+        if len(ends) > 1 and not scanner.are_whole(room.text, np.array(ends)):
+            raise BadInput(_MALFORMED)
         while True:
             outcome, position, rows, found = scanner.scan(
-                room.text, position, size, scope, self._table, self._links,
+                room.text, position, ends[-1], scope, self._table, self._links,
                 tokens, times, bits, rows,
             )  # fmt: skip
             described |= found
@@ -148,10 +162,7 @@ class RemoteWriteDecoder:
             if outcome == scanner.DONE:
                 return rows, described
             if outcome == scanner.MALFORMED:
-                raise BadInput(
-                    "not a remote-write request of the version that Content-Type names: "
-                    "a field is malformed"
-                )
+                raise BadInput(_MALFORMED)
             self._table = self._table.with_room(1, outcome)
             self._links = grown(self._links, len(self._table.scopes))
 
@@ -179,7 +190,8 @@ def warm_up() -> None:
     """Compile or load the kernels, on a request with one described sample."""
     request = b'"\0"\x08__name__"\x01a*\x0a\x0a\x02\x01\x02\x12\0*\x02\x08\x01'
     decoder = RemoteWriteDecoder(lambda keys, _: np.zeros(keys.size, np.int32))
-    decoder.decode(bytes(cramjam.snappy.compress_raw(request)), 2, "", 0, 0)
+    decoder.decode([bytes(cramjam.snappy.compress_raw(request))], 2, "", 0, 0)
+    decoder.decode([b"", b""], 1, "", 0, 0)
 
 
 def _symbols_for(size: int) -> Ids:

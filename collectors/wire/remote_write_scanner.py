@@ -5,6 +5,7 @@ that followed last time is tried first. What is inside one is checked once, in `
 """
 
 from rackloop.collectors.wire.remote_write_fields import (
+    GARBLED,
     HISTOGRAM,
     HISTOGRAM_TIME,
     LABEL,
@@ -118,6 +119,18 @@ def scan(
             return MALFORMED, position, row, described
         position = after
     return DONE, position, row, described
+
+
+@kernel
+def are_whole(text: Bytes, ends: Ints) -> bool:
+    """Whether no field runs on from one of the requests that end there into the next."""
+    position = 0
+    for end in ends:
+        while position < end:
+            tag, _, position = read_field(text, position, end)
+            if tag == GARBLED:
+                return False
+    return True
 
 
 @kernel

@@ -45,7 +45,7 @@ def write_routes(ingest: Ingest, uploads: Uploads) -> list[web.RouteDef]:
             precision=query.get("precision") or None,
             host=upload.host,
         )
-        return answer_to(request, await ingest.small_writes.write(upload.body, options))
+        return answer_to(request, await ingest.line_writes.write(upload.body, options))
 
     return [uploads.route("/write", write), uploads.route("/api/v2/write", write)]
 

@@ -6,24 +6,30 @@ import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rackloop.collectors.wire.frames import Confirmation, Delivery
 from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
 from rackloop.core.batch import Batch
 from rackloop.core.clock import Clock
 from rackloop.core.counters import Counters
+from rackloop.core.limits import FUTURE_NS
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Admitted, Samples
+from rackloop.server.gathering import Gathering
 from rackloop.server.ingest_frames import FrameDecoder, UnknownSchemas
-from rackloop.server.small_writes import SmallWrites
+from rackloop.server.small_writes import LineWrites
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.leases import Lease
 from rackloop.storage.outage import Outage
 from rackloop.storage.store import Store
 
 _GROUP_SAMPLES = 1 << 18
+_WORTH_A_COMMIT = 1 << 15  # samples; senders of more are not waited for
 
 
 class _Request(NamedTuple):
@@ -44,10 +50,11 @@ class Ingest:
         self._counters = counters
         self._clock = clock
         self._parser = LineParser(store.catalogue.register)
-        self.small_writes = SmallWrites(self.submit, self._parse, clock)
+        self.line_writes = LineWrites(self, self._parse, clock)
         self._frames = FrameDecoder(store.catalogue)
         self._outage = Outage()
-        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[list[_Request] | None] = queue.SimpleQueue()
+        self._gathering = Gathering[_Request](self._requests.put)
         self._thread = threading.Thread(target=self._serve, name="ingest", daemon=True)
         self._thread.start()
 
@@ -56,6 +63,7 @@ class Ingest:
         self._parser.parse(b"warm,up=1,up=2 value=1", LineOptions(), self._clock(), 0)
 
     def close(self) -> None:
+        self._gathering.flush()
         self._requests.put(None)
         self._thread.join()
 
@@ -77,35 +85,54 @@ class Ingest:
             samples, key_of = self._frames.decode(delivery, host)
             return admit(samples, key_of, self._clock(), self._store.oldest_ns)
 
-        sequences = [frame.sequence for frame in delivery.frames] or [0]
-        confirmed = delivery.spool, sequences[0], sequences[-1]
+        confirmation = Confirmation.of(delivery)
         try:
             with self._frames.awaiting(delivery, host):
                 receipt = await self.submit(decode)
         except UnknownSchemas as unknown:
-            return Confirmation(*confirmed, missing=unknown.digests)
+            return replace(confirmation, missing=unknown.digests)
         refused = "; ".join(refusal.message for refusal in receipt.refusals)
-        return Confirmation(*confirmed, refused=refused)
+        return replace(confirmation, refused=refused)
+
+    async def plain_frames(self, deliveries: list[tuple[Delivery, str]]) -> set[int]:
+        """Stores those that need no closer look, and returns their numbers. Each has its host."""
+        stored: set[int] = set()
+
+        def decode() -> Admitted:
+            span = self._store.oldest_ns, self._clock() + FUTURE_NS
+            samples, numbers = self._frames.decode_plain(deliveries, *span)
+            stored.update(numbers)
+            return Admitted(samples, Receipt(stored=samples.size))
+
+        await self.submit(decode)
+        return stored
 
     def submit(
         self, decode: Callable[[], Admitted], lease: Lease | None = None
     ) -> "asyncio.Future[Receipt]":
         """`decode` runs on the ingest thread. With `lease`, nothing is stored unless it is ours."""
         outcome = asyncio.get_running_loop().create_future()
-        self._requests.put(_Request(decode, lease, outcome, time.monotonic()))
+        self._gathering.add(_Request(decode, lease, outcome, time.monotonic()))
         return outcome
 
-    def _serve(self) -> None:
-        while (first := self._requests.get()) is not None:
-            outcomes = self._serve_group(first)
-            first.outcome.get_loop().call_soon_threadsafe(_answer, outcomes)
-            del first, outcomes  # their bodies
+    def count_joined(self) -> None:
+        """Another write has become part of one that was submitted."""
+        self._gathering.count_write()
 
-    def _serve_group(self, first: _Request) -> list[_Outcome]:
+    def _serve(self) -> None:
+        while (requests := self._requests.get()) is not None:
+            loop, waiting = requests[0].outcome.get_loop(), deque(requests)
+            del requests  # each body goes with its answer
+            while waiting:
+                loop.call_soon_threadsafe(self._answer, *self._serve_group(waiting), not waiting)
+
+    def _serve_group(self, waiting: deque[_Request]) -> tuple[list[_Outcome], int]:
+        """Takes as many as fit a commit. Returns their outcomes and their size."""
         outcomes: list[_Outcome] = []
         by_lease: dict[Lease | None, list[tuple[_Request, Admitted]]] = {}
         size, began_s = 0, time.monotonic()
-        for request in itertools.chain([first], self._waiting()):
+        while waiting and size < _GROUP_SAMPLES:
+            request = waiting.popleft()
             try:
                 with self._outage.attempt(request.asked_s):
                     admitted = request.decode()
@@ -114,18 +141,9 @@ class Ingest:
                 continue
             by_lease.setdefault(request.lease, []).append((request, admitted))
             size += admitted.receipt.stored + 1
-            if size >= _GROUP_SAMPLES:
-                break
         for lease, group in by_lease.items():
             outcomes += self._commit(group, lease, began_s)
-        return outcomes
-
-    def _waiting(self) -> Iterator[_Request]:
-        while not self._requests.empty():
-            if (request := self._requests.get()) is None:
-                self._requests.put(None)
-                return
-            yield request
+        return outcomes, size
 
     def _commit(
         self, group: list[tuple[_Request, Admitted]], lease: Lease | None, began_s: float
@@ -146,14 +164,15 @@ class Ingest:
             for cause, count in receipt.refused.items():
                 self._counters.add("rackloop_refused_total", count, cause=cause)
 
-
-def _answer(outcomes: list[_Outcome]) -> None:
-    for request, outcome in outcomes:
-        if request.outcome.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            # Its frames refer back to it, and would keep the body until a full collection.
-            traceback.clear_frames(outcome.__traceback__)
-            request.outcome.set_exception(outcome)
-        else:
-            request.outcome.set_result(outcome)
+    def _answer(self, outcomes: list[_Outcome], size: int, is_last: bool) -> None:
+        if is_last:
+            self._gathering.answered(await_senders=size < _WORTH_A_COMMIT)
+        for request, outcome in outcomes:
+            if request.outcome.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                # Its frames refer back to it, and would keep the body until a full collection.
+                traceback.clear_frames(outcome.__traceback__)
+                request.outcome.set_exception(outcome)
+            else:
+                request.outcome.set_result(outcome)

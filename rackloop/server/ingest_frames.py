@@ -17,6 +17,7 @@ from rackloop.storage.catalogue import Catalogue
 _REMEMBERED_SERIES = 20_000_000
 _SCHEMA_OVERHEAD = 100  # what an entry costs, in series
 _LEARNT_AHEAD = 1 << 16  # series
+_PLAIN_SAMPLES = 1 << 19  # decoded as one, at most
 
 _Name = tuple[bytes, str]  # a schema's digest, and the host that its sender is bound to
 
@@ -30,6 +31,9 @@ class _Known(NamedTuple):
     registered: bytes  # int32
     kinds: bytes
     refused: dict[int, bytes]  # one key for each refusal
+
+
+_Values = tuple[_Known, int, bytes]  # a vector, with its schema and its time
 
 
 class FrameDecoder:
@@ -56,34 +60,56 @@ class FrameDecoder:
         """The samples, and the key of any row, as `admit` takes them."""
         if delivery.schemas:
             self._learn(delivery.schemas, host)
-        vectors = [vector for frame in delivery.frames for vector in frame.vectors]
-        digests = dict.fromkeys(vector.schema for vector in vectors)
-        if missing := [digest for digest in digests if (digest, host) not in self._known]:
+        digests = [vector.schema for frame in delivery.frames for vector in frame.vectors]
+        if missing := [each for each in dict.fromkeys(digests) if (each, host) not in self._known]:
             raise UnknownSchemas(missing)
-        for digest in digests:
-            self._known.move_to_end((digest, host))
-        schemas = [self._known[vector.schema, host] for vector in vectors]
-        for vector, known in zip(vectors, schemas, strict=True):
-            if len(vector.values) != 8 * len(known.kinds):
-                raise BadInput("a frame has more or fewer values than its schema has series")
-        times = [min(max(frame.time_ns, EARLIEST - 1), LATEST) for frame in delivery.frames]
-        counts = [sum(len(each.values) for each in frame.vectors) // 8 for frame in delivery.frames]
-        join = bytearray().join
+        vectors = self._vectors(delivery, host)
         self._forget_unused()
-        samples = Samples(
-            np.frombuffer(join([known.registered for known in schemas]), np.int32),
-            np.array(times, np.int64).repeat(counts),
-            np.frombuffer(join([vector.values for vector in vectors]), "<i8"),
-            np.frombuffer(join([known.kinds for known in schemas]), np.uint8),
-        )
+        samples = _samples_of(vectors)
 
         def key_of(row: int) -> bytes:
             series = int(samples.series[row])
             if series >= 0:
                 return self._catalogue.keys(samples.series[row : row + 1])[0]
-            return next(known.refused[series] for known in schemas if series in known.refused)
+            return next(known.refused[series] for known, _, _ in vectors if series in known.refused)
 
         return samples, key_of
+
+    def decode_plain(
+        self, deliveries: list[tuple[Delivery, str]], oldest_ns: int, newest_ns: int
+    ) -> tuple[Samples, list[int]]:
+        """The samples and the numbers of those that bring no schema and nothing to refuse."""
+        plain: list[_Values] = []
+        numbers, size = [], 0
+        for number, (delivery, host) in enumerate(deliveries):
+            if delivery.schemas or size > _PLAIN_SAMPLES:
+                continue
+            try:
+                vectors = self._vectors(delivery, host)
+            except (KeyError, BadInput):
+                continue
+            for known, time_ns, _ in vectors:
+                if known.refused or not oldest_ns <= time_ns <= newest_ns:
+                    break
+                size += len(known.kinds)
+            else:
+                plain += vectors
+                numbers.append(number)
+        return _samples_of(plain), numbers
+
+    def _vectors(self, delivery: Delivery, host: str) -> list[_Values]:
+        """Raises KeyError for an unknown schema."""
+        vectors = []
+        for frame in delivery.frames:
+            time_ns = min(max(frame.time_ns, EARLIEST - 1), LATEST)
+            for vector in frame.vectors:
+                name = vector.schema, host
+                self._known.move_to_end(name)
+                known = self._known[name]
+                if len(vector.values) != 8 * len(known.kinds):
+                    raise BadInput("a frame has more or fewer values than its schema has series")
+                vectors.append((known, time_ns, vector.values))
+        return vectors
 
     def _learn(self, schemas: list[Schema], host: str) -> None:
         """With those that wait, since registering new series costs a commit."""
@@ -112,6 +138,17 @@ class FrameDecoder:
     def _forget_unused(self) -> None:
         while self._size > _REMEMBERED_SERIES:
             self._size -= len(self._known.popitem(last=False)[1].kinds) + _SCHEMA_OVERHEAD
+
+
+def _samples_of(vectors: list[_Values]) -> Samples:
+    schemas, times, values = zip(*vectors, strict=True) if vectors else ((), (), ())
+    kinds, join = [known.kinds for known in schemas], bytearray().join
+    return Samples(
+        np.frombuffer(join([known.registered for known in schemas]), np.int32),
+        np.array(times, np.int64).repeat(np.fromiter(map(len, kinds), np.int64, len(kinds))),
+        np.frombuffer(join(values), "<i8"),
+        np.frombuffer(join(kinds), np.uint8),
+    )
 
 
 def _is_sound(schema: Schema) -> bool:

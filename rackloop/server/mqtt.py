@@ -9,15 +9,14 @@ from collections import deque
 from contextlib import closing
 from typing import Protocol
 
-from paho.mqtt.client import MQTTMessage
 from paho.mqtt.matcher import MQTTMatcher
 
 from rackloop.collectors.broker import Broker
-from rackloop.collectors.mqtt_session import Session
 from rackloop.collectors.pauses import Pauses
 from rackloop.collectors.wire import topics
 from rackloop.core.counters import Counters
 from rackloop.core.errors import RackloopError
+from rackloop.server.mqtt_stream import BulkSession
 from rackloop.server.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -33,9 +32,12 @@ _STUCK_S = 60.0  # longer than any attempt to connect
 
 
 class Listener(Protocol):
-    """Both methods run on the subscriber's thread, and must not wait."""
+    """All methods run on the subscriber's thread, and must not wait."""
 
     def take(self, topic: str, payload: bytes) -> None: ...
+
+    def refuse_large(self, topic: str) -> None:
+        """In place of `take`, for a message that was too large to be read."""
 
     def flush(self) -> bool:
         """Pass on what was taken in this turn. True while any of it is unfinished."""
@@ -109,56 +111,67 @@ class Subscriber:
             self._stopping.wait(self._pauses.longer())
 
     def _serve_connection(self) -> None:
-        session = Session(self._broker, self._take, _TIMEOUT_S, _KEEPALIVE_S, self._presence)
+        session = BulkSession(
+            self._broker,
+            lambda message: self._take(message.topic.encode(), message.payload),
+            _KEEPALIVE_S,
+            self._presence,
+        )
         with closing(session):
             for topic_filter in (*self._listeners, self._presence):
                 session.subscribe(topic_filter)
-            self._announce(session)
+            session.publish(self._presence, VERSION.encode(), retain=True, expiry_s=_PRESENCE_S)
+            self._note_announcement()
             self._connections += 1
             self._fault = ""
             self._pauses.reset()
             log.info("MQTT is %s", self.health)
             self._take_turns(session)
 
-    def _announce(self, session: Session) -> None:
-        session.publish(self._presence, VERSION.encode(), retain=True, expiry_s=_PRESENCE_S)
+    def _note_announcement(self) -> None:
         self._announced, self._renew_at_s = True, time.monotonic() + _PRESENCE_S / 4
 
-    def _renew(self, session: Session) -> None:
-        """Without waiting: the acknowledgement would come behind all queued deliveries."""
-        session.post(self._presence, VERSION.encode(), retain=True, expiry_s=_PRESENCE_S)
-        self._renew_at_s = time.monotonic() + _PRESENCE_S / 4
-
-    def _take_turns(self, session: Session) -> None:
+    def _take_turns(self, session: BulkSession) -> None:
         busy = True
         while True:
             self._last_turn = time.monotonic()
-            more = session.serve(0 if busy else _IDLE_S)
+            more = self._read(session, 0 if busy and not session.is_within_a_message else _IDLE_S)
             last = self._stopping.is_set()
             unfinished = [listener.flush() for listener in self._listeners.values()]
             busy = any(unfinished) or bool(self._outbox)
-            while self._outbox:
-                session.post(*self._outbox.popleft())
+            if self._outbox:
+                session.post_all(self._outbox.popleft() for _ in range(len(self._outbox)))
             if last:
                 return
-            if not self._announced:
-                self._announce(session)
-                busy = True
-            elif time.monotonic() >= self._renew_at_s:
-                self._renew(session)
+            if not self._announced or time.monotonic() >= self._renew_at_s:
+                # Without waiting: the acknowledgement would come behind all queued deliveries.
+                session.post_retained(self._presence, VERSION.encode(), _PRESENCE_S)
+                self._note_announcement()
             if busy and not more:
                 self._stopping.wait(_TURN_S)
 
-    def _take(self, message: MQTTMessage) -> None:
+    def _read(self, session: BulkSession, wait_s: float) -> bool:
+        """True if more may be waiting."""
+        turn = session.read(wait_s)
+        for topic, payload in turn.retained + turn.messages:
+            self._take(topic, payload)
+        for topic in turn.too_large:
+            self._take(topic, None)
+        return turn.full or session.is_within_a_message
+
+    def _take(self, spelt: bytes, payload: bytes | None) -> None:
         try:
-            topic = message.topic
+            topic = spelt.decode()
             if topic == self._presence:
                 # The will of an earlier connection can come after this one's announcement.
-                self._announced &= bool(message.payload)
+                self._announced &= bool(payload)
                 return
             self._messages += 1
             for listener in self._matcher.iter_match(topic):  # type: ignore[no-untyped-call]
-                listener.take(topic, message.payload)
+                if payload is None:
+                    listener.refuse_large(topic)
+                else:
+                    listener.take(topic, payload)
         except Exception as error:  # one message must not cost those behind it
             self._counters.add("rackloop_refused_total", cause="internal")
             if repr(error) != self._bug:

@@ -11,19 +11,19 @@ import msgspec
 
 from rackloop.collectors.wire import topics
 from rackloop.collectors.wire.counting import decoded_bytes
-from rackloop.collectors.wire.frames import FRESH_FRAMES, Delivery, Rejection
+from rackloop.collectors.wire.frames import FRESH_FRAMES, Confirmation, Delivery, Rejection
 from rackloop.core.counters import Counters
 from rackloop.core.errors import BadInput, Unavailable
 from rackloop.server.ingest import Ingest
 from rackloop.server.mqtt import Subscriber
+from rackloop.server.mqtt_stream import LARGEST_BYTES
 
 log = logging.getLogger(__name__)
 
-LARGEST_BYTES = 16 << 20
 QUEUE_BYTES = 64 << 20  # as decoded, which can be twenty times what was sent
 BACKLOG_BYTES = 8 << 20  # backlog is taken only below this, so fresh frames never wait long
 _OVERHEAD_BYTES = 2048  # what a waiting delivery costs besides its contents
-_FULL = "too many deliveries are waiting"
+_AT_ONCE = 512  # deliveries that are decoded as one
 
 _DELIVERY = msgspec.msgpack.Decoder(Delivery)
 
@@ -52,13 +52,11 @@ class FrameListener:
         host = topics.host_of(topic)
         if not host:  # which would mean "any host" to the store
             return self._reject(host, "bad_request", "the topic names no host")
-        if len(payload) > LARGEST_BYTES:
-            return self._reject(host, "too_large", f"a message may have {LARGEST_BYTES} bytes")
         size = decoded_bytes(payload) + _OVERHEAD_BYTES
         if size > QUEUE_BYTES:
             return self._reject(host, "too_large", f"a message may decode to {QUEUE_BYTES} bytes")
         if self._held_bytes + size > QUEUE_BYTES:
-            return self._reject(host, "overload", _FULL)
+            return self._reject_as_full(host, QUEUE_BYTES, "the queue's limit")
         try:
             delivery = _DELIVERY.decode(payload)
         except (ValueError, RecursionError) as error:
@@ -66,9 +64,13 @@ class FrameListener:
         if self._stopping:
             return self._reject(host, "unavailable", "it is stopping")
         if len(delivery.frames) > FRESH_FRAMES and self._held_bytes >= BACKLOG_BYTES:
-            return self._reject(host, "overload", _FULL)
+            return self._reject_as_full(host, BACKLOG_BYTES, "the limit for taking backlog")
         self._held_bytes += size
         return self._taken.append(_Taken(host, delivery, size))
+
+    def refuse_large(self, topic: str) -> None:
+        message = f"a message may have {LARGEST_BYTES} bytes"
+        self._reject(topics.host_of(topic), "too_large", message)
 
     def flush(self) -> bool:
         for finished in [future for future in self._storing if future.done()]:
@@ -85,21 +87,50 @@ class FrameListener:
         await asyncio.gather(*map(asyncio.wrap_future, list(self._storing)))
 
     async def _store_all(self, taken: list[_Taken]) -> None:
-        await asyncio.gather(*(self._store(host, delivery) for host, delivery, _ in taken))
+        starts = range(0, len(taken), _AT_ONCE)
+        await asyncio.gather(*(self._store_some(taken[at : at + _AT_ONCE]) for at in starts))
+
+    async def _store_some(self, taken: list[_Taken]) -> None:
+        deliveries = [(each.delivery, self._bound_host(each.host)) for each in taken]
+        try:
+            stored = await self._ingest.plain_frames(deliveries)
+        except Exception as error:
+            for each in taken:
+                self._reject_for(each.host, error)
+            return
+        others = []
+        for number, (host, delivery, _) in enumerate(taken):
+            if number in stored:
+                self._confirm(host, Confirmation.of(delivery))
+            else:
+                others.append(self._store(host, delivery))
+        await asyncio.gather(*others)
 
     async def _store(self, host: str, delivery: Delivery) -> None:
         try:
-            answer = await self._ingest.frames(delivery, "" if host in self._relays else host)
-        except Unavailable as error:
+            self._confirm(host, await self._ingest.frames(delivery, self._bound_host(host)))
+        except Exception as error:
+            self._reject_for(host, error)
+
+    def _bound_host(self, host: str) -> str:
+        return "" if host in self._relays else host
+
+    def _confirm(self, host: str, answer: Confirmation) -> None:
+        topic = topics.confirmations(host, self._subscriber.name)
+        self._subscriber.post(topic, msgspec.msgpack.encode(answer))
+
+    def _reject_for(self, host: str, error: Exception) -> None:
+        if isinstance(error, Unavailable):
             self._reject(host, "unavailable", str(error))
-        except BadInput as error:
+        elif isinstance(error, BadInput):
             self._reject(host, "bad_request", str(error))
-        except Exception:
-            log.exception("cannot store a delivery from %s", host)
-            self._reject(host, "internal", "an internal error; see the agent's log")
         else:
-            topic = topics.confirmations(host, self._subscriber.name)
-            self._subscriber.post(topic, msgspec.msgpack.encode(answer))
+            log.error("cannot store a delivery from %s", host, exc_info=error)
+            self._reject(host, "internal", "an internal error; see the agent's log")
+
+    def _reject_as_full(self, host: str, most_bytes: int, limit: str) -> None:
+        message = f"too many deliveries are waiting: {limit} is {most_bytes >> 20} MiB"
+        self._reject(host, "overload", message)
 
     def _reject(self, host: str, cause: str, message: str) -> None:
         self._counters.add("rackloop_refused_total", cause=cause)

@@ -1,16 +1,17 @@
-"""A lasting MQTT 5 session that is read and acknowledged in bulk.
+"""MQTT 5 sessions that are read, answered and acknowledged in bulk.
 
 paho connects and subscribes. It would take several system calls to read each message and another
-to acknowledge it, so the packets that arrive are cut from a buffer here.
+to answer it, so the packets that arrive are cut from a buffer here.
 """
 
 import contextlib
 import socket
 import ssl
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -29,6 +30,7 @@ _PING_S = 3.0
 _HEAD_BYTES = (1 << 16) + 16  # holds any topic, and the packet's id after it
 _PINGREQ, _PUBACK, _DISCONNECT = b"\xc0\x00", b"\x40\x02", b"\xe0\x00"
 _RETAIN, _QOS = 1, 6
+_MESSAGE_EXPIRY = b"\x02"
 _FAILURE, _TAKEN_OVER = 0x80, 0x8E
 
 
@@ -43,31 +45,31 @@ class Turn:
     full: bool = False  # more may be waiting
 
 
-class Stream(Session):
-    """Any call may raise Unavailable, after which the stream is closed."""
+class BulkSession(Session):
+    """Any call may raise Unavailable, after which the session is closed.
 
-    def __init__(self, broker: Broker, client_id: str) -> None:
-        lasting = Lasting(client_id, _EXPIRY_S, _UNACKNOWLEDGED)
-        super().__init__(broker, lambda _: None, _TIMEOUT_S, _KEEPALIVE_S, lasting=lasting)
-        self.unanswered: dict[int | None, str] = {}  # filters, by packet id
-        self.denied: list[str] = []
+    From the first `read` or post on, `subscribe`, `publish` and `serve` must not be used.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        receive: Callable[[MQTTMessage], None],
+        keepalive_s: int,
+        clear_on_exit: str = "",
+        lasting: Lasting | None = None,
+    ) -> None:
+        """`receive` gets what arrives before the first `read`."""
+        super().__init__(broker, receive, _TIMEOUT_S, keepalive_s, clear_on_exit, lasting)
+        self._keepalive_s = keepalive_s
         self._rest = bytearray()  # the start of a packet
         self._missing = 0  # bytes until that packet is whole, or until a discarded one ends
         self._sent_s = time.monotonic()
         self._pinged_s: float | None = None  # if nothing has been heard since
 
-    def follow(self, filters: Collection[str], former: Collection[str]) -> None:
-        """Subscribe, and then give up the former filters. `read` takes in the answers."""
-        for topic_filter in filters:
-            # A sender's retained message is wanted once; the broker's figures, every time.
-            once = not topic_filter.startswith("$SYS/")
-            options = SubscribeOptions(1, retainHandling=int(once))
-            self.unanswered[self._client.subscribe(topic_filter, options=options)[1]] = topic_filter
-        if unwanted := [each for each in former if each not in filters]:
-            self._client.unsubscribe(unwanted)
-        while self._client.want_write():
-            self._open_socket()
-            self._client.loop_write()
+    @property
+    def is_within_a_message(self) -> bool:
+        return self._missing > 0
 
     def read(self, wait_s: float) -> Turn:
         self.keep_alive()
@@ -77,13 +79,9 @@ class Stream(Session):
             data = self._receive_bytes()
             turn.full = len(data) >= TURN_BYTES
             self._cut(data, turn)
-        elif self._pinged_s and time.monotonic() - self._pinged_s > _KEEPALIVE_S / 2:
+        elif self._pinged_s and time.monotonic() - self._pinged_s > self._keepalive_s / 2:
             raise self._end("has fallen silent")
         return turn
-
-    def acknowledge(self, turn: Turn) -> None:
-        if turn.ids:
-            self._send(_PUBACK + _PUBACK.join(turn.ids))
 
     def keep_alive(self) -> None:
         """Call every few seconds while not reading."""
@@ -91,21 +89,18 @@ class Stream(Session):
             self._send(_PINGREQ)
             self._pinged_s = self._pinged_s or self._sent_s
 
-    def leave(self) -> None:
-        """Wait for the broker to hang up, since a reset could cost the last acknowledgements."""
-        if sock := self._socket():
-            deadline = time.monotonic() + _TIMEOUT_S
-            with contextlib.suppress(OSError), sock:
-                sock.settimeout(_TIMEOUT_S)
-                sock.sendall(_DISCONNECT)
-                while sock.recv(TURN_BYTES) and time.monotonic() < deadline:
-                    pass
-        self.close()
+    def post_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        """Publish without waiting, and without knowing whether they arrive."""
+        self._send(b"".join([_publish_packet(*message) for message in messages]))
+
+    def post_retained(self, topic: str, payload: bytes, expiry_s: int) -> None:
+        expiry = _MESSAGE_EXPIRY + expiry_s.to_bytes(4)
+        self._send(_publish_packet(topic, payload, _RETAIN, expiry))
 
     def _send(self, packets: bytes) -> None:
         sock = self._open_socket()
         try:
-            sock.settimeout(_KEEPALIVE_S)
+            sock.settimeout(self._keepalive_s)
             sock.sendall(packets)
             sock.setblocking(False)
         except OSError as error:
@@ -176,14 +171,66 @@ class Stream(Session):
         self._rest, self._missing = bytearray(data[start:]), max(end - size, 0)
 
     def _answer(self, kind: int, body: bytes) -> None:
+        if kind == PacketTypes.DISCONNECT:
+            reason = body[0] if body else 0
+            taken = "gave the session to another agent"
+            raise self._end(taken if reason == _TAKEN_OVER else f"hung up (reason {reason:#x})")
+
+
+class Stream(BulkSession):
+    """A session that the broker keeps while nobody is connected."""
+
+    def __init__(self, broker: Broker, client_id: str) -> None:
+        lasting = Lasting(client_id, _EXPIRY_S, _UNACKNOWLEDGED)
+        super().__init__(broker, lambda _: None, _KEEPALIVE_S, lasting=lasting)
+        self.unanswered: dict[int | None, str] = {}  # filters, by packet id
+        self.denied: list[str] = []
+
+    def follow(self, filters: Collection[str], former: Collection[str]) -> None:
+        """Subscribe, and then give up the former filters. `read` takes in the answers."""
+        for topic_filter in filters:
+            # A sender's retained message is wanted once; the broker's figures, every time.
+            once = not topic_filter.startswith("$SYS/")
+            options = SubscribeOptions(1, retainHandling=int(once))
+            self.unanswered[self._client.subscribe(topic_filter, options=options)[1]] = topic_filter
+        if unwanted := [each for each in former if each not in filters]:
+            self._client.unsubscribe(unwanted)
+        while self._client.want_write():
+            self._open_socket()
+            self._client.loop_write()
+
+    def acknowledge(self, turn: Turn) -> None:
+        if turn.ids:
+            self._send(_PUBACK + _PUBACK.join(turn.ids))
+
+    def leave(self) -> None:
+        """Wait for the broker to hang up, since a reset could cost the last acknowledgements."""
+        if sock := self._socket():
+            deadline = time.monotonic() + _TIMEOUT_S
+            with contextlib.suppress(OSError), sock:
+                sock.settimeout(_TIMEOUT_S)
+                sock.sendall(_DISCONNECT)
+                while sock.recv(TURN_BYTES) and time.monotonic() < deadline:
+                    pass
+        self.close()
+
+    def _answer(self, kind: int, body: bytes) -> None:
         if kind == PacketTypes.SUBACK:
             topic_filter = self.unanswered.pop(int.from_bytes(body[:2]), "")
             if body[-1] >= _FAILURE:
                 self.denied.append(topic_filter)
-        elif kind == PacketTypes.DISCONNECT:
-            reason = body[0] if body else 0
-            taken = "gave the session to another agent"
-            raise self._end(taken if reason == _TAKEN_OVER else f"hung up (reason {reason:#x})")
+        super()._answer(kind, body)
+
+
+def _publish_packet(topic: str, payload: bytes, flags: int = 0, properties: bytes = b"") -> bytes:
+    """At QoS 0."""
+    name = topic.encode()
+    rest = b"%b%b%c%b%b" % (len(name).to_bytes(2), name, len(properties), properties, payload)
+    head, length = [PacketTypes.PUBLISH << 4 | flags], len(rest)
+    while length > 127:
+        head.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*head, length]) + rest
 
 
 def _variable_integer(data: bytes, position: int) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from rackloop.core.samples import Admitted
 from rackloop.server.influx_api import answer_to
 from rackloop.server.ingest import Ingest
 from rackloop.server.responses import Refused
-from rackloop.server.small_writes import SmallWrites
+from rackloop.server.small_writes import SMALL_BYTES, LineWrites, SmallWrites
 from rackloop.server.uploads import Upload, Uploads, check_size
 from rackloop.storage.admission import admit, admit_batch
 from rackloop.storage.store import Store
@@ -38,18 +38,21 @@ def write_routes(
 
 class _RemoteWrite:
     def __init__(self, ingest: Ingest, store: Store, clock: Clock) -> None:
-        self._ingest, self._store, self._clock = ingest, store, clock
+        self._store, self._clock = store, clock
+        self._writes = SmallWrites(ingest, self._decode)
         self._decoder = remote_write.RemoteWriteDecoder(store.catalogue.register)
         self._loaded = False
 
     async def write(self, request: web.Request, upload: Upload) -> web.Response:
         version = _version(request.headers.get("Content-Type", ""))
-        check_size(remote_write.unpacked_size(upload.body))
+        check_size(size := remote_write.unpacked_size(upload.body))
         if not self._loaded:
             await asyncio.shield(self._loading)
             self._loaded = True
+        # Version 2 numbers its symbols, and is told its own count of samples.
+        may_join = version == 1 and size <= SMALL_BYTES
         try:
-            receipt = await self._ingest.submit(lambda: self._decode(upload, version))
+            receipt = await self._writes.write(upload.body, (version, upload.host), may_join)
         except Exception:
             self._decoder.descriptions.forget()
             raise
@@ -65,10 +68,20 @@ class _RemoteWrite:
         """Not at the start, which most agents would pay for in vain, nor on the ingest thread."""
         return asyncio.create_task(asyncio.to_thread(remote_write.warm_up))
 
-    def _decode(self, upload: Upload, version: int) -> Admitted:
+    def _decode(self, bodies: list[bytes], sender: tuple[int, str]) -> Admitted:
+        is_clean = False
+        try:
+            admitted = self._admit(bodies, *sender)
+            is_clean = not admitted.receipt.refused
+            return admitted
+        finally:
+            if len(bodies) > 1 and not is_clean:  # they will be decoded again, one by one
+                self._decoder.descriptions.forget()
+
+    def _admit(self, bodies: list[bytes], version: int, host: str) -> Admitted:
         now_ns, oldest_ns = self._clock(), self._store.oldest_ns
         samples, faultless, metadata = self._decoder.decode(
-            upload.body, version, upload.host, now_ns, oldest_ns
+            bodies, version, host, now_ns, oldest_ns
         )
         if faultless:
             receipt = Receipt(stored=samples.size)
@@ -96,7 +109,7 @@ class _Cockpit:
     def __init__(self, ingest: Ingest, store: Store, clock: Clock) -> None:
         self._store = store
         self._parser = LineParser(store.catalogue.register)
-        self._writes = SmallWrites(ingest.submit, self._parse, clock)
+        self._writes = LineWrites(ingest, self._parse, clock)
 
     async def write(self, request: web.Request, upload: Upload) -> web.Response:
         cluster = request.query.get("cluster", "")

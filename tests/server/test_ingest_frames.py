@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 
+import numpy as np
 import pytest
 
 from rackloop.collectors.wire.frames import Delivery, Frame, Schema, Vector
@@ -70,3 +71,31 @@ def test_each_keeps_its_own_host_and_its_own_faults(store):
     assert 'host="d"' in answers[2].refused
     assert type(unsound) is BadInput
     assert store.catalogue.label_values("host") == [*"acef"]
+
+
+def test_only_deliveries_with_nothing_to_refuse_or_to_learn_are_stored_as_one(store):
+    own, foreign, unknown = schema_of("n1"), schema_of("n1", "n2"), schema_of("n3")
+
+    def delivery(schema, time_ns, schemas=(), values=None):
+        vector = Vector(schema.digest(), bytes(8 * (values or len(schema.keys))))
+        return Delivery("spool", [Frame(1, time_ns, [vector])], list(schemas))
+
+    async def deliver():
+        await ingest.frames(delivery(own, NOW, [own, foreign]), "n1")
+        return await ingest.plain_frames(
+            [
+                (delivery(own, NOW + 1), "n1"),
+                (delivery(own, NOW + 2), "n2"),
+                (delivery(foreign, NOW + 3), "n1"),
+                (delivery(unknown, NOW + 4), "n3"),
+                (delivery(own, NOW + 5, [own]), "n1"),
+                (delivery(own, NOW + 6, values=2), "n1"),
+                (delivery(own, 2 * NOW), "n1"),
+                (delivery(own, NOW + 7), "n1"),
+            ]
+        )
+
+    with contextlib.closing(Ingest(store, Counters(), lambda: NOW)) as ingest:
+        assert asyncio.run(deliver()) == {0, 7}
+    store.catch_up()
+    assert (store.read(np.arange(1, dtype=np.int32), 0, 2 * NOW).times - NOW).tolist() == [0, 1, 7]

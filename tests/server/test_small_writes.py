@@ -9,7 +9,7 @@ from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
 from rackloop.core.clock import EARLIEST
 from rackloop.core.errors import TooLarge, Unavailable
 from rackloop.core.series import format_series
-from rackloop.server.small_writes import SmallWrites
+from rackloop.server.small_writes import LineWrites
 from rackloop.storage.backends.sqlite import SqliteBackend
 from rackloop.storage.catalogue import Catalogue
 
@@ -22,12 +22,15 @@ class Desk:
 
     def __init__(self, catalogue):
         self.catalogue, self.parser = catalogue, LineParser(catalogue.register)
-        self.writes = SmallWrites(self.submit, self.parse, itertools.count(NOW).__next__)
+        self.writes = LineWrites(self, self.parse, itertools.count(NOW).__next__)
         self.down, self.parses, self.stored = False, 0, []
 
     def parse(self, body, options, now_ns):
         self.parses += 1
         return self.parser.parse(body, options, now_ns, EARLIEST)
+
+    def count_joined(self):
+        pass
 
     def submit(self, decode):
         async def serve():

@@ -35,7 +35,7 @@ class Decoding:
         return np.arange(len(self.keys) - keys.size, len(self.keys), dtype=np.int32)
 
     def rows(self, version, body):
-        samples = self.decoder.decode(twin.pack(body), version, "", NOW, 0).samples
+        samples = self.decoder.decode([twin.pack(body)], version, "", NOW, 0).samples
         if samples.size:
             self.decoder.key_of(samples.size - 1)
         return sorted(map(self._row, *(column.tolist() for column in samples[:3])))

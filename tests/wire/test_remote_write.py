@@ -89,7 +89,7 @@ def test_a_series_is_registered_once_an_hour():
     decoding = Decoding()
     body = twin.pack(request(1, [series({"__name__": "m"}, (MS, 1.0))]))
     for now_ns, registered in [(NOW, 1), (NOW + MINUTE, 1), (NOW + 2 * HOUR, 2)]:
-        assert decoding.decoder.decode(body, 1, "", now_ns, 0).samples.size == 1
+        assert decoding.decoder.decode([body], 1, "", now_ns, 0).samples.size == 1
         assert len(decoding.keys) == registered
 
 
@@ -100,7 +100,7 @@ def test_metadata_is_handed_out_when_it_is_new_or_was_not_stored(version):
     def helps(text, now_ns=NOW):
         both = [series({"__name__": "m", "n": n}, (MS, 1.0)) for n in "ab"]
         body = twin.pack(request(version, both, {"m": ("gauge", text, "")}))
-        batch = decoder.decode(body, version, "", now_ns, 0).metadata
+        batch = decoder.decode([body], version, "", now_ns, 0).metadata
         return [json.loads(event.text)["help"] for event in batch.events] if batch else []
 
     assert [helps("a"), helps("a"), helps(b"b\xff")] == [["a"], [], ["b\ufffd"]]
