@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from rackloop.collectors.sources.kernel_files import listing, read_label
+from rackloop.collectors.source import read_kernel_file
+from rackloop.collectors.sources.kernel_files import listing
 
 _CPUS = "devices/system/cpu"
 
@@ -16,5 +17,8 @@ def cpu_folders(sysfs: Path) -> dict[str, str]:
 
 
 def online_cpus(sysfs: Path) -> str:
-    """As the kernel lists them, such as "0-63,128-191"."""
-    return read_label(sysfs / _CPUS / "online")
+    """As the kernel lists them, such as "0-63,128-191". With gaps, that is too long for a label."""
+    try:
+        return read_kernel_file(sysfs / _CPUS / "online").strip()
+    except OSError:
+        return ""

@@ -11,6 +11,7 @@ from rackloop.collectors.source import Machine
 from rackloop.collectors.sources.job_cgroups import job_id_of_process
 
 _RECENT_S = 2  # the driver takes a sample at least each second
+_MOST_BYTES = 1 << 50  # more is no size, and could overflow a job's sum
 
 
 class Process(NamedTuple):
@@ -20,9 +21,13 @@ class Process(NamedTuple):
 
 def processes_on(machine: Machine, handle: Any) -> dict[int, Process]:
     return {
-        each.pid: Process(job_id_of_process(machine, each.pid), each.usedGpuMemory)
+        each.pid: Process(job_id_of_process(machine, each.pid), _bytes(each.usedGpuMemory))
         for each in pynvml.nvmlDeviceGetComputeRunningProcesses_v3(handle)
     }
+
+
+def _bytes(said: int | None) -> int | None:
+    return said if said is not None and said < _MOST_BYTES else None
 
 
 def memory_by_job(processes: Mapping[int, Process]) -> dict[str, int]:

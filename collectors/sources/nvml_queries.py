@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pynvml as nv
 
-from rackloop.core.series import FLOAT, UINT
+from rackloop.core.series import FLOAT, INT, UINT
 
 PREFIX = "DCGM_FI_DEV_"
 
@@ -42,6 +42,8 @@ _throttle_reasons = _renamed(
 
 def _utilization(gpu: Any) -> tuple[int, int]:
     rates = nv.nvmlDeviceGetUtilizationRates(gpu)
+    if max(rates.gpu, rates.memory) > 100:
+        raise nv.NVMLError(nv.NVML_ERROR_UNKNOWN)
     return rates.gpu, rates.memory
 
 
@@ -71,7 +73,7 @@ def _remapped_rows(gpu: Any) -> tuple[int, int, int]:
 UTILIZATION = Query(("GPU_UTIL", "MEM_COPY_UTIL"), _utilization, True)
 FRAMEBUFFER = Query(("FB_USED", "FB_FREE"), _framebuffer, True)  # of each instance, in MIG mode
 OF_THE_BOARD = (
-    Query(("GPU_TEMP",), _temperature, True),
+    Query(("GPU_TEMP",), _temperature, True, INT),
     Query(("POWER_USAGE",), lambda g: nv.nvmlDeviceGetPowerUsage(g) / 1000, True, FLOAT),
     UTILIZATION,
     Query(("MEMORY_TEMP",), _memory_temperature),

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pynvml
@@ -51,15 +52,15 @@ class Session:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             labels = {
                 "gpu": str(index),
-                "UUID": pynvml.nvmlDeviceGetUUID(handle),
-                "modelName": pynvml.nvmlDeviceGetName(handle),
-                "DCGM_FI_DRIVER_VERSION": pynvml.nvmlSystemGetDriverVersion(),
+                "UUID": _text(pynvml.nvmlDeviceGetUUID, handle),
+                "modelName": _text(pynvml.nvmlDeviceGetName, handle),
+                "DCGM_FI_DRIVER_VERSION": _text(pynvml.nvmlSystemGetDriverVersion),
             }
             with contextlib.suppress(pynvml.NVMLError_NotSupported):
-                labels["pci_bus_id"] = pynvml.nvmlDeviceGetPciInfo(handle).busId
+                labels["pci_bus_id"] = _text(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)
             with contextlib.suppress(pynvml.NVMLError_NotSupported):
                 labels["device"] = f"nvidia{pynvml.nvmlDeviceGetMinorNumber(handle)}"
-            self._gpus[index] = Gpu(handle, tuple((k, label_text(v)) for k, v in labels.items()))
+            self._gpus[index] = Gpu(handle, tuple(labels.items()))
         return self._gpus[index]
 
     def close(self) -> None:
@@ -79,13 +80,21 @@ def mig_devices(gpu: Gpu) -> list[Gpu] | None:
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu.handle)):
         with contextlib.suppress(pynvml.NVMLError_NotFound):
             handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu.handle, slot)
-            profile = _PROFILE.search(label_text(pynvml.nvmlDeviceGetName(handle)))
+            profile = _PROFILE.search(_text(pynvml.nvmlDeviceGetName, handle))
             instance = (
                 ("GPU_I_ID", str(pynvml.nvmlDeviceGetGpuInstanceId(handle))),
                 ("GPU_I_PROFILE", profile[1] if profile else ""),
             )
             devices.append(Gpu(handle, gpu.labels + instance))
     return devices
+
+
+def _text(ask: Callable[..., str], *arguments: object) -> str:
+    """As a label's value. pynvml takes whatever the driver says for UTF-8."""
+    try:
+        return label_text(ask(*arguments))
+    except UnicodeDecodeError as error:
+        return label_text(error.object)
 
 
 def problem(what: str, code: int) -> Problem:

@@ -17,6 +17,7 @@ from rackloop.collectors.source import (
 from rackloop.collectors.sources.cpu_folders import online_cpus
 from rackloop.collectors.sources.live import is_live
 from rackloop.collectors.sources.perf_events import Event, default_events, parse_event
+from rackloop.core.errors import BadInput
 from rackloop.core.hostlists import expand
 from rackloop.core.series import UINT
 
@@ -99,7 +100,10 @@ class Perf(Source):
     def _follow(self, online: str) -> None:
         if not online:
             raise Absent("sysfs lists no CPUs")
-        cpus = set(map(int, expand(f"[{online}]")))
+        try:
+            cpus = set(map(int, expand(f"[{online}]")))
+        except (BadInput, ValueError):
+            raise Problem("the list of online CPUs in sysfs is garbled") from None
         opened = {group.cpu for group in self._groups}
         self._close(opened - cpus)
         lowest_descriptor = _make_room(len(cpus) * len(self._events))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from rackloop.collectors.source import Machine, read_kernel_file
+from rackloop.collectors.source import Machine, Problem, read_kernel_file
 from rackloop.collectors.sources.kernel_files import read_label
 from rackloop.core.config import suggest
 
@@ -68,7 +68,10 @@ class Event(NamedTuple):
     def kernel_type(self, sysfs: Path) -> int:
         if self.type != MSR:
             return self.type
-        return int(read_kernel_file(sysfs / _MSR_FOLDER / "type"))
+        path = sysfs / _MSR_FOLDER / "type"
+        if not re.fullmatch(r"[0-9]{1,9}", text := read_kernel_file(path).strip()):
+            raise Problem(f"{path} is garbled")
+        return int(text)
 
 
 def parse_event(text: str) -> Event:

@@ -14,11 +14,15 @@ _TIME_ENABLED, _TIME_RUNNING, _GROUP = 1, 2, 8
 _DISABLED = 1
 _EVERY_PROCESS = _NO_LEADER = -1
 _CLOSE_ON_EXEC = 8
+_RANGE = 2**64  # of a counter
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class Stopped(Exception):
-    """The group counts no more. The kernel does not restart it when its CPU is back online."""
+    """The group counts no more, or backwards.
+
+    The kernel does not restart it when its CPU is back online.
+    """
 
 
 def open_event(type_: int, config: int, cpu: int, leader: int) -> int:
@@ -80,7 +84,7 @@ class Group:
             raise Stopped from None
         last = self._last
         enabled, running = now[1] - last[1], now[2] - last[2]
-        if not enabled:
+        if enabled <= 0 or running < 0 or any(map(int.__lt__, now[3:], last[3:])):
             raise Stopped
         if not running:
             return None
@@ -96,7 +100,9 @@ class Group:
 
     def totals(self) -> tuple[int, ...]:
         counts = self._last[3:]
-        return tuple(map(int.__add__, counts, self._missed)) if self._missed else counts
+        if not self._missed:
+            return counts
+        return tuple(total % _RANGE for total in map(int.__add__, counts, self._missed))
 
     def close(self) -> None:
         while self._descriptors:

@@ -1,6 +1,7 @@
 """A mock of libnvidia-ml.so.1. The real pynvml calls it, with its own structures and arguments."""
 
 import ctypes
+import functools
 import time
 from dataclasses import dataclass, field
 
@@ -42,6 +43,10 @@ class MockLibrary:
     def nvmlShutdown(self):
         self.sessions -= 1
         return 0
+
+    @functools.cached_property
+    def nvmlErrorString(self):
+        return lambda code: b"Unknown Error"  # pynvml sets its restype
 
     def nvmlSystemGetDriverVersion(self, text, size):
         text.value = b"580.105.08"

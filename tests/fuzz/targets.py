@@ -2,7 +2,9 @@
 
 from importlib import import_module
 
-_MODULES = "messages devices web_devices kernel_files slurm texts files parquet models requests"
+_MODULES = (
+    "messages devices web_devices kernel_files counters slurm texts files parquet models requests"
+)
 TARGETS = {
     name.removeprefix("fuzz_"): target
     for module in _MODULES.split()
