@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import soak_demo, soak_month
+from rackloop.core.garbage import collect_as_a_server
+from rackloop.server.tuning import tune_process
 from tests.services.cassandra import CassandraCluster
 
 
@@ -30,6 +32,8 @@ def main():
     options, amiss = parser.parse_args(), []
     if options.cassandra and options.part != "month":
         parser.error("only the month runs on Cassandra; say: month --cassandra")
+    tune_process()  # as an agent does, and like it before Cassandra's driver starts any thread
+    collect_as_a_server()
     with contextlib.ExitStack() as stack:
         if folder := options.keep:
             folder.mkdir()

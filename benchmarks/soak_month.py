@@ -23,7 +23,6 @@ from rackloop.core.config import Duration
 from rackloop.core.grid import Steps
 from rackloop.core.labels import Matcher
 from rackloop.core.series import NAME
-from rackloop.server.tuning import tune_process
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.job_volumes import VOLUME
 from tests.soak.room import Room
@@ -209,7 +208,6 @@ class Month:
 
 def run(folder, days, cluster=None):
     """Returns what is amiss."""
-    tune_process()
     month, complaints, began_s = Month(folder, cluster), Complaints(), time.process_time()
     logging.getLogger().addHandler(complaints)
     with month.site as site:

@@ -71,7 +71,9 @@ class Store:
             return Retention.at(believed_ns(clock(), self._replica.picture.manifest.parts), config)
 
         self._days: tuple[Manifest | None, list[Day], dict[int, int]] = None, [], {}
-        self._upkeep = Upkeep(backend, self._replica, self.leases, new_keeper, retention, counters)
+        self._upkeep = Upkeep(
+            backend, self._replica, self.leases, new_keeper, retention, counters, clock
+        )
         self._upkeep.start()
 
     @classmethod

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from rackloop.core.clock import Clock
 from rackloop.core.counters import Counters
+from rackloop.core.malloc import Trimmer
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.chore import Chore
 from rackloop.storage.keeper import Keeper
@@ -34,12 +36,14 @@ class Upkeep:
         new_keeper: Callable[[Callable[[], None]], Keeper],
         retention: Callable[[], Retention],
         counters: Counters,
+        clock: Clock,
     ) -> None:
         self._backend = backend
         self._replica = replica
         self._leases = leases
         self._new_keeper = new_keeper
         self._retention = retention
+        self._trimmer = Trimmer(clock)
         self._tenure: tuple[int, Keeper] | None = None
         self._failing_since_s: float | None = None
         self._claiming = threading.Lock()
@@ -104,6 +108,7 @@ class Upkeep:
 
     def _seal_or_resign(self) -> None:
         """The cause of a failure may be this agent's own, such as its memory."""
+        self._trimmer.trim_if_due()  # here, since this runs on every agent and all the time
         try:
             self._follow_and_seal()
         except Exception:
