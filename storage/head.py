@@ -1,5 +1,6 @@
 """Unsealed samples in memory: for each series a chain of small pages, in order of arrival."""
 
+import bisect
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +29,7 @@ _PAGES, _TIMES, _OLDEST, _NEWEST = range(4)
 _KIND_BITS = 2
 _EVENT_BYTES = 200  # beside its text
 _RUNS_AHEAD = 4
+_MILESTONE_PAGES = 1024
 
 
 class _Pages(NamedTuple):
@@ -53,6 +55,7 @@ class Head:
         self._chains = np.zeros((1, 3), np.int32)  # by those numbers
         self._ranges = 1, np.zeros(0, np.int64)  # of the first so many
         self._totals = np.array([0, 0, LATEST, EARLIEST])
+        self._milestones = [(EARLIEST, 0)]  # the newest time, and the pages that were begun by then
         self._event_bytes = 0
         self._lock = threading.Lock()
         self.started_ns = started_ns
@@ -87,6 +90,8 @@ class Head:
                 self._grow()
                 row = _append(samples, row, self._chains, self._pages, self._totals)
             self.samples += samples.size
+            if self._totals[_PAGES] >= self._milestones[-1][1] + _MILESTONE_PAGES:
+                self._milestones.append((self.span[1], int(self._totals[_PAGES])))
             if events:
                 self.events += events
                 self._event_bytes += sum(len(event.text) + _EVENT_BYTES for event in events)
@@ -133,6 +138,8 @@ class Head:
 
     def read(self, series: Ids, start_ns: int, end_ns: int) -> Piece:
         chains = self._chains_of(series)
+        if passed := bisect.bisect_left(self._milestones, (start_ns, 0)):
+            _skip_pages(chains, self._pages.following, self._milestones[passed - 1][1])
         runs = allocate(offsets_of(chains[:, _COUNT]))
         room = len(runs.times)
         _gather(chains, self._pages, start_ns, end_ns, runs)
@@ -168,6 +175,16 @@ def _append(samples: Samples, first: int, chains: Ids, pages: _Pages, totals: In
         row += 1
     totals[_PAGES], totals[_TIMES] = used, times
     return row
+
+
+@kernel
+def _skip_pages(chains: Ids, following: Ids, begun: int) -> None:
+    """Shortens the chains by the pages that were full when so many had been begun."""
+    for run in range(len(chains)):
+        page, count = chains[run, _FIRST_PAGE], chains[run, _COUNT]
+        while count > PAGE and following[page] < begun:
+            page, count = following[page], count - PAGE
+        chains[run, _FIRST_PAGE], chains[run, _COUNT] = page, count
 
 
 @inlined

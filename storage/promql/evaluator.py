@@ -42,6 +42,7 @@ class Evaluator:
     budget: Budget
     warnings: set[str] = field(default_factory=set)
     infos: set[str] = field(default_factory=set)
+    _labelled: tuple[Ids, LabelTable] | None = None
 
     def evaluate(self, node: nodes.Node, steps: Steps) -> Grid | Floats:
         result = self._evaluate(node, steps)
@@ -69,6 +70,12 @@ class Evaluator:
             series = series[self.reader.active(series, first_ns, covered.last_ns)]
         self.budget.admit(len(series), 0)
         return series
+
+    def _labels(self, series: Ids) -> LabelTable:
+        """Queries often select the same series again, as in `x / x offset 1h`."""
+        if not (self._labelled and np.array_equal(self._labelled[0], series)):
+            self._labelled = series, self.reader.catalogue.labels(series)
+        return self._labelled[1]
 
     def _selecting(self) -> Selecting:
         return Selecting(self.reader, self.budget, self.warnings, self.infos)
@@ -159,7 +166,7 @@ class Evaluator:
             return Stream(grid.labels, steps, values)
         series, is_range = self._select(node, covered), isinstance(node, nodes.RangeSelector)
         values = selecting.reduced(function, series, covered, each_step, is_range)
-        return Stream(self.reader.catalogue.labels(series), steps, values)
+        return Stream(self._labels(series), steps, values)
 
     def _aggregate(self, node: nodes.Aggregation, steps: Steps) -> Grid:
         if node.parameter is None:

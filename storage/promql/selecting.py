@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackloop.core.arrays import Floats, Ids, Mask
-from rackloop.core.clock import DAY, HOUR
+from rackloop.core.clock import DAY, HOUR, SECOND
+from rackloop.core.samples import Runs
 from rackloop.core.timetext import format_duration
 from rackloop.storage import gaps
 from rackloop.storage.days import Day
+from rackloop.storage.pieces import Piece, merge
 from rackloop.storage.promql import resolution, summary_windows
 from rackloop.storage.promql import window_kernels as kernels
 from rackloop.storage.promql.budget import Budget
@@ -22,6 +24,7 @@ from rackloop.storage.summaries import WIDTHS_NS
 # These grow with the window, so they are scaled back where it had to be changed.
 _ADDITIVE = (kernels.SUM, kernels.COUNT, kernels.INCREASE, kernels.DELTA, kernels.INTEGRAL)
 COARSEST_REACH_NS = 3 * HOUR  # how much earlier a window may begin where samples have expired
+_MANY_SERIES, _LATELY_NS = 500, 30 * SECOND
 
 Values = Iterator[tuple[Floats, Mask]]
 
@@ -95,8 +98,20 @@ class Selecting:
                 runs = read_runs(estimate, series, first_ns, last_ns, len(edges.ends), self.budget)
                 return self.reduce_points(kernels.SUM, map(Points.of_runs, runs), edges, parameters)
         read: Iterator[Points] = self._points(series, first_ns, last_ns, len(edges.ends), expired)
+        is_instant = not is_range and len(edges.ends) == 1 and not expired
+        if is_instant and len(series) >= _MANY_SERIES and _ends_unsealed(days, first_ns, last_ns):
+            runs = read_runs(self._latest, series, first_ns, last_ns, 1, self.budget)
+            read = map(Points.of_runs, runs)
         marked = map(Points.without_markers, read) if is_range else read
         return self.reduce_points(function, marked, edges, parameters)
+
+    def _latest(self, series: Ids, first_ns: int, last_ns: int, most: int) -> Runs:
+        """Runs that end as `read`'s do. A series with a recent sample needs no earlier one."""
+        recent = self.reader.read(series, last_ns - _LATELY_NS + 1, last_ns, most)
+        if not len(silent := np.flatnonzero(np.diff(recent.offsets) == 0)):
+            return recent
+        earlier = self.reader.read(series[silent], first_ns, last_ns - _LATELY_NS, most)
+        return merge([Piece(np.arange(len(series)), recent), Piece(silent, earlier)], len(series))
 
     def _without_overflow(
         self, means: Values, series: Ids, edges: Edges, parameters: Floats
@@ -148,3 +163,9 @@ class Selecting:
         else:
             rule = "gaps; to bridge longer steps, give their seconds as a second argument"
         self.infos.add(f"integral_over_time left out {rule}")
+
+
+def _ends_unsealed(days: list[Day], first_ns: int, last_ns: int) -> bool:
+    """Whether the range's last moments can be read apart without decoding a block twice."""
+    ends_ns = (part.newest_ns for day in days for part in day.raw)
+    return max([first_ns, *ends_ns]) <= last_ns - _LATELY_NS

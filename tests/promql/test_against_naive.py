@@ -11,7 +11,7 @@ import pytest
 from rackloop.core.clock import EARLIEST, LATEST, SECOND
 from rackloop.core.grid import Steps
 from rackloop.storage.config import StoreConfig
-from rackloop.storage.promql import point_text, windows
+from rackloop.storage.promql import point_text, selecting, windows
 from rackloop.storage.promql.engine import Engine
 from rackloop.storage.promql.windows import Points
 from rackloop.storage.store import Store
@@ -179,3 +179,13 @@ def test_points_as_text_parse_back_exactly():
     points = series[0] + series[2]
     assert [Decimal(time) * SECOND for time, _ in points] == times.tolist()
     assert [repr(float(value)) for _, value in points] == list(map(repr, values.tolist()))
+
+
+def test_an_instant_that_first_reads_the_last_moments_finds_what_the_steps_do(engine, monkeypatch):
+    monkeypatch.setattr(selecting, "_MANY_SERIES", 1)
+    times = range(0, 750, 29)
+    for query in ("x", "timestamp(x offset 1m)"):
+        whole = evaluate(engine, query, times)
+        for column, time in enumerate(times):
+            expected = {name: [row[column]] for name, row in whole.items()}
+            assert_rows(evaluate(engine, query, range(time, time + 1)), expected)
