@@ -33,9 +33,9 @@ class PusherConfig(Section, frozen=True):
     sysfs: Path = Path("/sys")  # likewise
     # By default rackloop/spool/HOST under XDG_STATE_HOME or ~/.local/state.
     spool: Path | None = None
-    # The spool's bound; by default 256, and 4 for each device. 0 keeps it off the disk.
+    # The spool's bound; by default 256, and 6 for each device. 0 keeps it off the disk.
     disk_megabytes: int | None = None
-    # For what the disk cannot take; by default 3, and 0.1 for each device.
+    # For what the disk cannot take; by default 3, and 0.15 for each device.
     memory_megabytes: int | None = None
 
     @property

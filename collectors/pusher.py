@@ -24,8 +24,9 @@ _LAST_DELIVERY_S = 3.0
 _MEGABYTE = 1_000_000
 _FRAME_SERIES = 50_000
 # The spool's default bounds. A device's share holds half an hour, and four ticks, of 2,000 sensors.
-_DISK_BYTES, _DISK_BYTES_A_DEVICE = 256 * _MEGABYTE, 4 * _MEGABYTE
-_MEMORY_BYTES, _MEMORY_BYTES_A_DEVICE = 3 * _MEGABYTE, 100_000
+# Where a tick fills several segments, each sample brings its name along, which doubles its size.
+_DISK_BYTES, _DISK_BYTES_A_DEVICE = 256 * _MEGABYTE, 6 * _MEGABYTE
+_MEMORY_BYTES, _MEMORY_BYTES_A_DEVICE = 3 * _MEGABYTE, 150_000
 _MOST_DEVICES_WITH_A_SHARE = 1_000
 _OWN_SENSORS = [
     Sensor("rackloop_pusher_ticks_total", UINT),

@@ -1,16 +1,19 @@
+import random
 import subprocess
 import sys
 import threading
 import zlib
+from contextlib import closing
 from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
 from rackloop.cli.push import push
 from rackloop.collectors import pusher as pusher_module
 from rackloop.collectors.config import PusherConfig
 from rackloop.collectors.orders import Orders, Plan
-from rackloop.collectors.packing import Packer
+from rackloop.collectors.packing import Packed, Packer
 from rackloop.collectors.probe_state import ProbeState
 from rackloop.collectors.probes import Probe
 from rackloop.collectors.pusher import open_spool, run_pusher
@@ -91,6 +94,21 @@ def test_the_default_spool_holds_the_ticks_of_many_devices_and_zips_no_schema_ag
         for frame in pusher_module._in_frames(devices):
             spool.append(tick, frame)
     assert (spool.dropped_samples, spool.backlog_bytes > 4 * 60 * 16_000) == (0, True)
+
+
+def test_the_default_spool_bridges_half_an_hour_of_a_thousand_exporters(tmp_path):
+    rng = random.Random(1)  # these names pack as well as node_exporter's, to 8 bytes
+    sensors = [Sensor(f"sensor_{rng.getrandbits(44):x}", UINT) for _ in range(2000)]
+    zipped, vector = Packer({"host": "n1"}).pack(Reading(sensors, range(2000)))
+    devices = [Packed(zipped, replace(vector, schema=b"%16d" % n)) for n in range(1000)]
+    with closing(open_spool(PusherConfig(disk_megabytes=0), len(devices))) as spool:
+        for tick in range(4):
+            for frame in pusher_module._in_frames(devices):
+                spool.append(tick, frame)
+        assert spool.dropped_samples == 0
+        tick_bytes = spool.backlog_bytes / 4
+    with closing(open_spool(PusherConfig(spool=tmp_path), len(devices))) as spool:
+        assert 30e6 < tick_bytes < spool._disk_bytes / 180
 
 
 def test_an_answer_that_comes_between_the_last_tick_and_the_stop_is_kept():
