@@ -202,6 +202,15 @@ def _read_time(
 
 
 @inlined
+def _repeats(body: Bytes, start: int, earlier: int, length: int) -> bool:
+    """Whether the `length` bytes at `earlier`, 8 to 24 of them, stand at `start` too."""
+    middle, last = (length - 8) >> 1, length - 8
+    differing = load_word(body, start) ^ load_word(body, earlier)
+    differing |= load_word(body, start + middle) ^ load_word(body, earlier + middle)
+    return not differing | load_word(body, start + last) ^ load_word(body, earlier + last)
+
+
+@inlined
 def _read_fields(
     body: Bytes, size: int, start: int, rules: Rules, table: Interner, links: Ids,
     line: int, previous: int, samples: Samples, row: int, tally: Ints,
@@ -264,6 +273,7 @@ def scan(
     earliest_plain = max(FIRST_PLAIN_SECOND * SECOND, rules.oldest_ns)
     surely_right = earliest_plain // rules.unit_ns + 1, rules.now_ns // rules.unit_ns
     previous = 0
+    stamp = stamp_length = stamp_ns = 0  # what followed the fields of the last sound line
     while start < size and row <= SAMPLES:
         line = table.scopes[links[previous, NEXT]]
         length = stands_at(table, line, rules.scope, body, start)
@@ -289,9 +299,13 @@ def scan(
         if cause == _TABLE_FULL or (rules.partial and position >= size):
             return start, row, cause == _TABLE_FULL
         time_ns, end = 0, position
-        if not cause:
-            position = _skip_spaces(body, position)
+        if not cause and stamp_length and _repeats(body, position, stamp, stamp_length):
+            time_ns, end = stamp_ns, position + stamp_length - 1
+        elif not cause:
+            stamp, position = position, _skip_spaces(body, position)
             cause, time_ns, end = _read_time(body, position, rules, surely_right)
+            stamp_ns, length = time_ns, end + 1 - stamp
+            stamp_length = length if not cause and 8 <= length <= 24 else 0
         if end - start > LINE_BYTES:
             cause = Cause.LINE_TOO_LONG.value
         if cause:

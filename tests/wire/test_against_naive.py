@@ -106,6 +106,20 @@ EDGES = [
 ]
 
 
+def test_a_timestamp_that_resembles_the_last_one_is_read_for_itself(parse):
+    rng, lines, tail = random.Random(3), [], ""
+    for _ in range(3000):
+        if rng.random() < 0.1:
+            tail = " " * rng.randint(1, 6) + str(NOW)[: rng.randint(0, 19)] + rng.choice(["", "\r"])
+        elif tail and rng.random() < 0.3:
+            place = rng.randrange(len(tail))
+            tail = tail[:place] + rng.choice(["0", "7", "70", " ", "x", ""]) + tail[place + 1 :]
+        lines.append(f"m value=1{tail}")
+    alone = [parse(line, precision="ns") for line in lines]
+    assert parse("\n".join(lines), precision="ns") == [row for rows in alone for row in rows]
+    assert 300 < sum(map(len, alone)) < 2700
+
+
 def test_numbers_are_read_as_python_reads_them(parse):
     rng = random.Random(1)
     texts = EDGES + [text for _ in range(12_000) for text in random_numbers(rng)]
