@@ -13,6 +13,7 @@ from rackloop.analytics.learning.fitted import Fitted
 from rackloop.analytics.models.layout import Layout
 from rackloop.core.arrays import Floats, Mask
 from rackloop.core.errors import Damaged
+from rackloop.core.json_marks import MARKS, count_marks
 
 _MOST_BYTES = 1 << 30  # unpacked
 _MOST_MARKS = 5_000_000  # commas and opening brackets of the schema; 1,000 trees have 350,000
@@ -111,6 +112,6 @@ def _require_safe_to_build(packed: bytes) -> None:
         if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
             raise Damaged(f"it unpacks to more than {_MOST_BYTES >> 30} GiB")
         schema = archive.read("schema.json")
-    if sum(map(schema.count, b",[{")) > _MOST_MARKS:
-        raise Damaged(f"its schema has more than {_MOST_MARKS:,} commas and opening brackets")
+    if count_marks(schema) > _MOST_MARKS:
+        raise Damaged(f"its schema has more than {_MOST_MARKS:,} {MARKS}")
     json.loads(schema, object_hook=inspect)

@@ -77,7 +77,7 @@ class Prometheus(Device):
         await self._web.close()
 
     def _parse(self, reply: Reply) -> Reading:
-        reply.check_count(b"\n", "lines")
+        reply.check_count(lambda body: body.count(b"\n"), "lines")
         body, problems = reply.body, []
         has_length = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
         if not has_length and body[-1:] not in (b"", b"\n"):

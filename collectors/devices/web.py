@@ -6,7 +6,7 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -19,6 +19,7 @@ from rackloop.collectors.devices.shared_keys import WithSharedKeys
 from rackloop.collectors.source import DeviceConfig, Problem, Target
 from rackloop.core.config import Secret
 from rackloop.core.errors import BadInput
+from rackloop.core.json_marks import MARKS, count_marks
 
 MOST_REPLY_BYTES = 32 << 20  # after gunzip
 
@@ -104,14 +105,14 @@ class Reply(NamedTuple):
         remedy = "check the credentials" if self.status in (401, 403) else ""
         raise BadReply(f"{shown(self.url)} answered {self.status_text}", remedy, self.status)
 
-    def check_count(self, marks: bytes, things: str) -> None:
+    def check_count(self, count: Callable[[bytes], int], things: str) -> None:
         """Tiny lines or values would take thirty times their size."""
-        if len(self.body) > _MOST_MARKS and sum(map(self.body.count, marks)) > _MOST_MARKS:
+        if len(self.body) > _MOST_MARKS and count(self.body) > _MOST_MARKS:
             what = f"{shown(self.url)} sent a reply of more than {_MOST_MARKS:,} {things}"
             raise BadReply(what, "ask for less")
 
     def json(self) -> Any:
-        self.check_count(b",[{", "commas and opening brackets")
+        self.check_count(count_marks, MARKS)
         # Not msgspec: firmware writes NaN, raw line feeds and Latin-1, and the rest is still good.
         try:
             return json.loads(self.body.decode("utf-8-sig", "replace"), strict=False)

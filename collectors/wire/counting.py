@@ -9,6 +9,7 @@ from rackloop.core import limits
 from rackloop.core.arrays import Bytes
 from rackloop.core.errors import TooLarge
 from rackloop.core.jit import kernel
+from rackloop.core.json_marks import MARKS, count_marks
 
 # By a MessagePack value's first byte: its size without contents, and the bytes of their length.
 # An array or a map has no contents here, since its members are values of their own.
@@ -39,8 +40,7 @@ def decoded_bytes(body: bytes) -> int:
 
 def check_json(body: bytes) -> None:
     if len(body) > limits.VALUES:
-        count = sum(map(body.count, b",[{"))
-        check_count(count, limits.VALUES, "commas and opening brackets")
+        check_count(count_marks(body), limits.VALUES, MARKS)
 
 
 @kernel
