@@ -1,6 +1,8 @@
 """The destination of a copy: who may write there, and what earlier runs have finished."""
 
 import hashlib
+import secrets
+import time
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -21,12 +23,14 @@ class _Ledger(msgspec.Struct, frozen=True):
     store: str
     manifests: tuple[bytes, ...] = ()  # digests of those that copies wrote; any other is an agent's
     whole: frozenset[Part] = frozenset()  # here without a fault, whether published or not
+    branch: str = ""  # names the history that begins if an agent starts here; the original's is ""
+    taken_ns: dict[str, int] = {}  # when what it holds of each branch was read
 
 
 class CopyTarget:
     """Every write is read back, and first makes sure that nobody else has moved in."""
 
-    def __init__(self, backend: Backend, place: str, source: Manifest) -> None:
+    def __init__(self, backend: Backend, place: str, source: Manifest, origin: Backend) -> None:
         self.place = place
         self._backend = backend
         self._documents = Documents(backend)
@@ -34,7 +38,7 @@ class CopyTarget:
         self._ledger = (
             unwrap(blob, _Ledger, f"the record of copies in {place}")
             if self._ledger_version
-            else _Ledger(source.store)
+            else _Ledger(source.store, branch=secrets.token_hex(8))
         )
         self._version, self._blob = backend.read_register(MANIFEST)
         self.earlier: Manifest | None = None  # of the last complete copy
@@ -45,6 +49,7 @@ class CopyTarget:
         self._parts = {part.id: part for part in (*published, *self._ledger.whole)}
         for part in source.parts:
             self.has(part)  # refuses before anything is written
+        self._taken_ns = self._history_of(origin)
         if not self._version:
             self._swap_manifest(UNFINISHED)
         self._note(self._ledger)  # stops any other copy to this place
@@ -111,7 +116,8 @@ class CopyTarget:
         parts = {*self._backend.list_parts()} - {part.id for part in manifest.parts}
         journals = {*self._backend.list_journals()} - {*manifest.journals}
         whole = self._ledger.whole.intersection(manifest.parts)
-        self._note(_Ledger(manifest.store, (_digest(self._blob), _digest(blob)), whole))
+        digests = _digest(self._blob), _digest(blob)
+        self._note(replace(self._ledger, manifests=digests, whole=whole, taken_ns=self._taken_ns))
         await_sync(self._backend)
         self._swap_manifest(blob)
         await_sync(self._backend)
@@ -138,6 +144,17 @@ class CopyTarget:
             raise self.refusal("is in use, or an agent has written to it since it was copied")
         elif earlier.epoch > source.epoch or earlier.seals > source.seals:
             raise self.refusal("holds a later state of this store (are FROM and TO swapped?)")
+
+    def _history_of(self, origin: Backend) -> dict[str, int]:
+        """Refuses unless it covers all that is here, as that of a restored store may not."""
+        version, blob = origin.read_register(_REGISTER)
+        theirs = unwrap(blob, _Ledger, "the source's record of copies") if version else _Ledger("")
+        own, taken_ns = self._ledger.taken_ns, dict(theirs.taken_ns)
+        if _digest(origin.read_register(MANIFEST)[1]) not in theirs.manifests:  # it is in use
+            taken_ns[theirs.branch] = max(time.time_ns(), own.get(theirs.branch, 0) + 1)
+        if any(time_ns > taken_ns.get(branch, 0) for branch, time_ns in own.items()):
+            raise self.refusal("holds a later state or another history than the source")
+        return taken_ns
 
     def _note(self, ledger: _Ledger) -> None:
         if not self._backend.swap_register(_REGISTER, self._ledger_version, wrap(ledger)):

@@ -51,7 +51,7 @@ class Copier:
         self._source = source
         self._destination = destination
         self._first = first
-        self._target = CopyTarget(destination, place, first)
+        self._target = CopyTarget(destination, place, first, source)
         self._new_parts: set[Part] = set()
         self._size = 0
 

@@ -264,6 +264,23 @@ def test_a_restored_store_refreshes_its_backup_but_not_the_original(folder):
         copy(folder("backup"), folder("original"))
 
 
+@pytest.mark.parametrize("is_used", [False, True])
+def test_an_older_backup_never_replaces_what_a_newer_one_holds(source, folder, is_used):
+    source.fill()
+    for name in ("oldest", "old"):
+        copy(source.config, folder(name))
+    source.write(batch_of("power", [NOW + 1], [1]))
+    source.write(batch_of("power", [NOW + 2], [1]))
+    copy(source.config, folder("new"))
+    copy(folder("old"), folder("restored"))
+    if is_used:
+        with open_store(folder("restored")) as store:
+            store.write(batch_of("power", [NOW + 3], [1]))
+    with pytest.raises(BadInput, match="a later state"):
+        copy(folder("restored"), folder("new"))
+    assert not copy(folder("restored"), folder("oldest")).faults
+
+
 def test_two_restored_stores_do_not_mix_in_one_backup(source, folder):
     source.fill()
     for number, name in enumerate(("left", "right")):

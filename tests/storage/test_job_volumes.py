@@ -393,7 +393,7 @@ def test_backups_hold_the_volumes_and_damage_stays_in_one(tmp_path):
             store.catalogue.register(Keys.of(keys_of(*range(first, first + 9))))
         if config is source:
             copy(source, backup)
-    with pytest.raises(BadInput, match="differs"):
+    with pytest.raises(BadInput, match="another history"):
         copy(restored, backup)
 
     sql(source, "store.db", "DELETE FROM catalogue WHERE position = ?", key_chunks.packed(3) << 32)
