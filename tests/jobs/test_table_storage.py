@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -197,7 +198,7 @@ def test_a_copy_has_the_documents_and_a_refresh_moves_only_changed_ones(source, 
 
 def test_a_backup_with_more_documents_is_not_overwritten(source, tmp_path):
     older, newer = (StoreConfig(data=tmp_path / name) for name in ("older", "newer"))
-    copy(source[0], older)
+    shutil.copytree(source[0].data, older.data)  # as a file system's snapshot, which has no date
     put(source[1], *(job(str(n), n) for n in range(20, 30)))
     copy(source[0], newer)
     with pytest.raises(BadInput, match="documents that the source lacks"):
