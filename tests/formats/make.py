@@ -11,6 +11,7 @@ import tarfile
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -39,9 +40,10 @@ from rackloop.core.samples import Event, Samples
 from rackloop.core.series import FLOAT, INT, NAME, UINT, series_key
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.job_volumes import VOLUME
+from rackloop.storage.promql.parse import selector_matchers
 from tests.actuators.conftest import Bench
 from tests.analytics.local_agent import local_agent
-from tests.formats import contents
+from tests.formats import contents, rarities
 from tests.formats.contents import FILLER, START_NS
 from tests.models.sites import TABLES, fill, text_of, trained_on
 from tests.soak.room import Room
@@ -80,7 +82,8 @@ def write_probes(store, start_ns, size):
 def write_store(folder):
     """A day that has expired, one that is rolled up, and one with parts and a journal."""
     room, config = Room(START_NS, 3), StoreConfig(data=folder, retention=Duration(2 * DAY))
-    with Site(room, config, "1m") as site:
+    # Holdings and claims are then compressed, as those of 60,000 nodes are.
+    with mock.patch.object(control, "DOCUMENT_BYTES", 0), Site(room, config, "1m") as site:
         store = site.store
         write_probes(store, START_NS + HOUR // 2, 240)
         site.arm()
@@ -114,9 +117,12 @@ def write_store(folder):
         waiting = Job(id="9_[1-4]", state=PENDING, submit_ns=room.now_ns, name=TEXT, cpus=8)
         site.agent.table.update(JobUpdate([waiting]))
         write_models(store.documents, folder.parent)
+        rarities.write(store, folder.parent, room.now_ns)
+        doomed = store.catalogue.select(selector_matchers(rarities.DOOMED))
         store._upkeep.seal = lambda: None  # as in a crash
         assert site.notices.total() == 1
     (folder / "lock").unlink()
+    rarities.write_backup(folder.parent, doomed)
     probes = {name: np.vstack([each[name] for each in written]).tolist() for name in written[0]}
     return probes, room.now_ns
 
@@ -208,6 +214,7 @@ def read_back(folder, now_ns):
                 "series": contents.series_of(store),
                 "rollups": contents.rollups_of(store),
                 "documents": contents.documents_of(store),
+                "rarities": contents.plain(rarities.contents_of(store, Path(copy), now_ns)),
                 "outputs": {kind: contents.outputs_of(shelves.fetch(kind, 1)) for kind in TABLES},
                 "frames": contents.frames_of(Path(copy, "spool")),
                 "files": contents.files_of(Path(copy)),

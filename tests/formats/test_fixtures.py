@@ -5,6 +5,7 @@ import json
 import shutil
 import tarfile
 import zipfile
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 from rackloop.analytics.models.shelves import Shelves
 from rackloop.core import models
 from rackloop.core.clock import DAY
-from rackloop.core.control import Request
+from rackloop.core.control import CLAIMS, FENCE, HOLDINGS, Request
 from rackloop.core.keys import Keys
 from rackloop.core.labels import Matcher
 from rackloop.core.series import NAME
@@ -23,12 +24,16 @@ from rackloop.storage.config import StoreConfig
 from rackloop.storage.verifying import verify_store
 from tests.actuators.conftest import Bench
 from tests.actuators.trees import package_watts, policy_megahertz
-from tests.formats import contents
+from tests.formats import contents, rarities
 from tests.models.sites import TABLES
 from tests.soak.room import HOSTS, Room
 from tests.soak.site import Site
+from tests.storage.test_copying import copy
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+with_rarities = pytest.mark.parametrize(
+    "folder", ARCHIVES[2:], indirect=True, ids=lambda path: path.name
+)
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
@@ -97,6 +102,25 @@ def test_the_series_of_jobs_are_found_by_their_job_and_by_their_key(store):
 
 def test_jobs_and_documents_are_exact(store, expected):
     assert narrowed(contents.documents_of(store), expected["documents"]) == expected["documents"]
+
+
+@with_rarities
+def test_what_only_large_or_troubled_sites_store_is_exact(folder, store, expected):
+    found = contents.plain(rarities.contents_of(store, folder, expected["now_ns"]))
+    assert narrowed(found, expected["rarities"]) == expected["rarities"]
+    assert zlib.decompress(store.documents.read(f"{HOLDINGS}power").value[FENCE.size :])
+    assert zlib.decompress(store.documents.read(CLAIMS).value)
+
+
+@with_rarities
+def test_a_backup_is_restored_with_its_pending_deletion_and_is_refreshed(folder, expected):
+    store, backup = (StoreConfig(data=folder / name) for name in ("store", "backup"))
+    assert not copy(backup, StoreConfig(data=folder / "restored/store")).faults
+    with contents.opened(folder / "restored", expected["now_ns"]) as restored:
+        restored.tidy()
+        assert contents.series_of(restored) == expected["series"] | {rarities.DOOMED: []}
+    refreshed = copy(store, backup)
+    assert (refreshed.new_parts, refreshed.faults) == (0, [])
 
 
 def test_loops_stay_armed_and_no_notice_is_sent_again(folder, expected):
