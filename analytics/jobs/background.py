@@ -140,7 +140,7 @@ class Summariser:
     def _summarise(self, sensors: Sensors, runs: Sequence[Job], now_ns: int) -> int:
         news: list[Job] = []
         stored = 0
-        for batch in batches(runs, now_ns):
+        for batch in batches(sensors, runs, now_ns):
             for run, fresh in zip(batch, self._summaries(sensors, batch, now_ns), strict=True):
                 old, has_aged = run.summary, (run.start_ns or 0) < self._store.oldest_ns
                 if not (old and (_alike(old, fresh) or stands(old, fresh, has_aged))):

@@ -27,7 +27,7 @@ def job_report(
         return None
     placed = [run for run in runs if run.start_ns and run.nodes]
     reports = {run: RunReport(run) for run in runs}
-    for batch in batches(placed, now_ns):
+    for batch in batches(sensors, placed, now_ns):
         fresh = summarise(sensors, table, batch, now_ns, len(placed) <= _DETAILED_RUNS)
         for run, report in zip(batch, fresh, strict=True):
             is_stored = stands(run.summary, report.job.summary, (run.start_ns or 0) < oldest_ns)

@@ -11,7 +11,7 @@ from rackloop.analytics.jobs.findings import findings
 from rackloop.analytics.jobs.sensors import Sensors
 from rackloop.analytics.jobs.totals import LONG_NS, Totals, trace_step_ns
 from rackloop.analytics.signals import POWER
-from rackloop.core.clock import HOUR
+from rackloop.core.clock import DAY, HOUR, LATEST
 from rackloop.core.job_reports import RunReport
 from rackloop.core.job_summary import Summary
 from rackloop.core.jobs import Job
@@ -19,16 +19,22 @@ from rackloop.storage.jobs.table import JobTable
 
 _MOST_RUNS = 4096
 _MOST_TRACE = 1 << 22
+_THIN_DAY = 1 << 20  # samples, which cost less to read in vain than a batch for each hour does
 
 
-def batches(runs: Sequence[Job], now_ns: int) -> Iterator[list[Job]]:
+def batches(sensors: Sensors, runs: Sequence[Job], now_ns: int) -> Iterator[list[Job]]:
     """Runs of like length and time together, so that little is read in vain. The latest first."""
+    if not runs:
+        return
+    dense = {day.number for day in sensors.store.days(0, LATEST) if day.samples > _THIN_DAY}
     groups: dict[tuple[int, int], list[Job]] = defaultdict(list)
     for run in runs:
         start_ns, end_ns = run.start_ns or 0, run.end_ns or now_ns
         length_ns = next(
             (each for each in (HOUR, 3 * HOUR, LONG_NS) if end_ns - start_ns <= each), 4 * LONG_NS
         )
+        if length_ns <= LONG_NS and end_ns // DAY not in dense:
+            length_ns = DAY
         groups[end_ns // length_ns * length_ns, length_ns].append(run)
     for _, group in sorted(groups.items(), key=lambda pair: pair[0], reverse=True):
         batch, cells = list[Job](), 0

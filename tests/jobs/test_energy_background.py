@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from rackloop.analytics.jobs import background, placements
+from rackloop.analytics.jobs import background, placements, summarising
 from rackloop.core.errors import Damaged
 from rackloop.core.jobs import Job, JobUpdate, Queue
 from tests.jobs.energy_site import DAY_S, at, every, open_site
@@ -115,6 +115,18 @@ def test_a_failure_spares_a_stored_summary(site, monkeypatch):
     monkeypatch.setattr(background, "summarise", failing)
     site.power("n1", [505], 100)
     assert energies(site) == approx({"1": 90_000})
+
+
+@pytest.mark.parametrize(("thin_day", "expected"), [(1 << 20, [6]), (100, [1] * 6)])
+def test_the_runs_of_a_day_with_few_samples_share_a_batch(site, monkeypatch, thin_day, expected):
+    monkeypatch.setattr(summarising, "_THIN_DAY", thin_day)
+    site.power("n1", every(10, 3610, 6 * 3600), 100)
+    site.store.seal()
+    for hour in range(6):
+        site.run(str(hour), "n1", 3600 * hour + 100, 3600 * hour + 200)
+    batches = summarising.batches(site.sensors(), site.table.find(), site.clock())
+    assert [len(batch) for batch in batches] == expected
+    assert list(energies(site).values()) == approx([10_000] * 6)
 
 
 def test_wide_runs_do_not_pile_up_in_memory(site, monkeypatch):
