@@ -20,7 +20,7 @@ _GZIP_FIRST_BYTE = b"\x1f"
 _UNREADABLE = {
     (b"PK\x03\x04",): "a workbook or a zip archive; save the sheet as CSV UTF-8, or unpack it",
     (b"\xd0\xcf\x11\xe0",): "a workbook; save the sheet as CSV UTF-8",
-    (b"\xff\xfe", b"\xfe\xff"): "UTF-16, not UTF-8 text; save it as CSV UTF-8",
+    (b"\xff\xfe", b"\xfe\xff"): "not UTF-8 text but UTF-16; save it as CSV UTF-8",
     (b"\xfd7zXZ",): "packed with xz; unpack it, or pipe it from xzcat",
     (b"\x28\xb5\x2f\xfd",): "packed with zstd; unpack it, or pipe it from zstdcat",
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): (
