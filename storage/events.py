@@ -1,6 +1,6 @@
 """Text that a series holds, kept only when it changes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rackloop.core.clock import DAY
 from rackloop.core.samples import Event
@@ -13,7 +13,7 @@ class Repeats:
     """Knows each series' latest text, so that a repeat of it need not be stored."""
 
     def __init__(self) -> None:
-        self._latest: dict[int, tuple[int, str | None]] = {}
+        self._latest: dict[int, tuple[int, int | None]] = {}  # with a hash of the text
         self._room = _SPARE_SERIES
 
     def changes(self, events: Iterable[Event]) -> list[Event]:
@@ -22,14 +22,16 @@ class Repeats:
         for event in events:
             if len(self._latest) > self._room:
                 self._forget_before(event.time_ns - DAY)
-            time_ns, text = self._latest.get(event.series, (event.time_ns, None))
+            time_ns, former = self._latest.get(event.series, (event.time_ns, None))
             if event.time_ns < time_ns:
                 # A late event may stand between the latest change and its repeats.
                 self._latest[event.series] = time_ns, None
                 changes.append(event)
                 continue
-            self._latest[event.series] = event.time_ns, event.text
-            if event.text != text or event.time_ns // DAY != time_ns // DAY:
+            # With the length, since "ab" and "\u6261" are the same bytes to Python's hash.
+            digest = hash((len(event.text), event.text))
+            self._latest[event.series] = event.time_ns, digest
+            if digest != former or event.time_ns // DAY != time_ns // DAY:
                 changes.append(event)
         return changes
 
@@ -52,10 +54,13 @@ def settle(events: Iterable[Event]) -> list[Event]:
     return settled
 
 
-def in_chunks(events: Sequence[Event]) -> Iterator[list[Event]]:
-    start = size = 0
-    for end, event in enumerate(events, 1):
+def in_chunks(events: Iterable[Event]) -> Iterator[list[Event]]:
+    chunk, size = [], 0
+    for event in events:
+        chunk.append(event)
         size += len(event.text) + 16
-        if size >= _CHUNK_CHARACTERS or end == len(events):
-            yield list(events[start:end])
-            start, size = end, 0
+        if size >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

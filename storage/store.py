@@ -235,6 +235,12 @@ class Store:
     def events(self, series: Ids, start_ns: int, end_ns: int) -> list[Event]:
         return self._look(start_ns, end_ns, lambda view: view.events(series))
 
+    def fold_events(
+        self, series: Ids, start_ns: int, end_ns: int, fold: Callable[[Iterable[Event]], T]
+    ) -> T:
+        """For more than memory holds. `fold` gets `View.written_events`, and may be run again."""
+        return self._look(start_ns, end_ns, lambda view: fold(view.written_events(series)))
+
     def latest_events(self, series: Ids, start_ns: int = EARLIEST) -> list[Event]:
         return self._look(start_ns, LATEST, lambda view: view.latest_events(series))
 

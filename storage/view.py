@@ -147,6 +147,10 @@ class View(NamedTuple):
         return active
 
     def events(self, series: Ids) -> list[Event]:
+        return events.settle(self.written_events(series))
+
+    def written_events(self, series: Ids) -> Iterator[Event]:
+        """With repeats and what was overwritten. Of two for one time, the later write is last."""
         wanted, parts = set(series.tolist()), self.parts
         sealed = (
             chunk
@@ -154,7 +158,7 @@ class View(NamedTuple):
             if root.event_blobs and directory.in_ranges(root.series_ranges, series).any()
             for chunk in self.reader.events(part)
         )
-        return events.settle(
+        return (
             event
             for chunks in (sealed, (head.events for head in self.heads))
             for chunk in chunks

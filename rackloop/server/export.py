@@ -9,8 +9,9 @@ from rackloop.collectors.tables.writer import CsvWriter
 from rackloop.collectors.wire.line_writer import LineWriter
 from rackloop.core.arrays import Ids, offsets_of
 from rackloop.core.errors import BadInput
-from rackloop.core.samples import Runs
+from rackloop.core.samples import Event, Runs
 from rackloop.core.series import FLOAT, STALE_BITS
+from rackloop.server.event_groups import EventGroups
 from rackloop.storage.events import in_chunks
 from rackloop.storage.store import Store
 
@@ -28,13 +29,13 @@ def export_pieces(
 ) -> Iterator[bytes]:
     """Whole lines, in an order that depends on `series` and the data alone. Nothing if empty."""
     groups = [series[at : at + _GROUP_SERIES] for at in range(0, len(series), _GROUP_SERIES)]
+    events = EventGroups(store, groups, start_ns, end_ns)
     writer: LineWriter | CsvWriter = LineWriter()
     if file_format == "csv":
-        has_events = any(store.events(group, start_ns, end_ns) for group in groups)
-        writer = CsvWriter(store.catalogue.label_names(series), has_events)
+        writer = CsvWriter(store.catalogue.label_names(series), bool(events))
     header = writer.header
-    for group in groups:
-        for piece in _group_pieces(store, writer, group, start_ns, end_ns):
+    for group, own_events in zip(groups, events, strict=True):
+        for piece in _group_pieces(store, writer, group, own_events, start_ns, end_ns):
             yield header + piece
             header = b""
 
@@ -52,11 +53,13 @@ def column_pieces(
             for part in _cut(runs, _PIECE_SAMPLES):
                 yield columns.encode_runs(some.start, part)
     if "events" in contents:
-        for first in range(0, len(series), _MOST_SERIES):
-            group = series[first : first + _MOST_SERIES]
+        firsts = range(0, len(series), _MOST_SERIES)
+        groups = [series[first : first + _MOST_SERIES] for first in firsts]
+        events = EventGroups(store, groups, start_ns, end_ns)
+        for first, group, own_events in zip(firsts, groups, events, strict=True):
             rows = {each: row for row, each in enumerate(group.tolist(), first)}
             yield b""
-            for chunk in in_chunks(store.events(group, start_ns, end_ns)):
+            for chunk in in_chunks(own_events):
                 yield columns.encode_events([e._replace(series=rows[e.series]) for e in chunk])
 
 
@@ -92,7 +95,12 @@ def read_in_slices(
 
 
 def _group_pieces(
-    store: Store, writer: LineWriter | CsvWriter, series: Ids, start_ns: int, end_ns: int
+    store: Store,
+    writer: LineWriter | CsvWriter,
+    series: Ids,
+    own_events: list[Event],
+    start_ns: int,
+    end_ns: int,
 ) -> Iterator[bytes]:
     catalogue = store.catalogue
     heads = list(map(writer.head, catalogue.keys(series), catalogue.splits(series).tolist()))
@@ -102,10 +110,7 @@ def _group_pieces(
             yield writer.samples(heads[some], part)
 
     positions = {each: position for position, each in enumerate(series.tolist())}
-    events = sorted(
-        (positions[event.series], event.time_ns, event.text)
-        for event in store.events(series, start_ns, end_ns)
-    )
+    events = sorted((positions[event.series], event.time_ns, event.text) for event in own_events)
     for first in range(0, len(events), lines):
         yield b"".join(
             writer.event(heads[position], time_ns, text)
