@@ -6,8 +6,8 @@ readings mean also changes their labels, so that one series never mixes scales o
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -24,40 +24,45 @@ _MAP, _METADATA = "/DCDB_MAP/", "/DCDB_MAP/METADATA/"
 _JOBS, _CALIPER = "/DCDB_JOBDATA/", "/DCDB_CE/"
 # Topics that lie outside any site's prefix.
 SPECIAL = (_MAP, _JOBS, _CALIPER)
+SPECIAL_BYTES = tuple(map(str.encode, SPECIAL))
 
 _READING_BYTES, _VALUE_BYTES = 16, 8
 _DESCRIBED_SENSORS = 2_000_000
+_UNSAID = Metadata("")
 
 
-class _Sensor(NamedTuple):
-    name: Name
-    multiplier: float = 1
-    divisor: float = 1
-    metadata: Metadata | None = None
+class _Described(msgspec.Struct, gc=False):
+    metadata: Metadata
+    latest_ns: int = 0  # of its readings
+    name: Name | None = None  # from its first reading on
 
 
 class DcdbDecoder:
     def __init__(self, naming: Naming, described: Iterable[Metadata] = ()) -> None:
         self._naming = naming
-        self.described = {each.topic: each for each in described}
-        self._sensors = Memo(self._sensor)
-        self._latest_ns: dict[str, int] = {}  # of the sensors that have metadata
+        self._described = {each.topic.encode(): _Described(each) for each in described}
+        self._plain_names = Memo(lambda topic: self._name(topic.decode(errors="replace"), {}))
+
+    @property
+    def metadata(self) -> list[Metadata]:
+        return [each.metadata for each in self._described.values()]
 
     def decode(self, messages: list[Message], now_ns: int, faults: Receipt) -> Iterator[Decoded]:
-        known, stamp = self._sensors, struct.pack("<q", now_ns)
-        sensors: list[_Sensor] = []
+        described, stamp = self._described, struct.pack("<q", now_ns)
+        names: list[Name] = []
+        scales: list[float] = []
         payloads: list[bytes] = []
         texts: list[tuple[Name, str]] = []
         for message in messages:
             topic, payload = message
+            name, scale = self._plain_names.get(topic), 1.0
             try:
-                sensor = known[topic]
-                if sensor is None:
-                    name = topic.decode(errors="replace")
-                    if not name.startswith(_CALIPER):
-                        texts += self._notice(name, payload, now_ns)
+                if name is None and topic.startswith(SPECIAL_BYTES):
+                    text = topic.decode(errors="replace")
+                    if not text.startswith(_CALIPER):
+                        texts += self._notice(text, payload, now_ns)
                         continue
-                    sensor = self._caliper_event(name, payload)
+                    name = self._caliper_event(text, payload)
                 if len(payload) == _VALUE_BYTES:
                     payload += stamp
                 elif len(payload) % _READING_BYTES:
@@ -65,32 +70,23 @@ class DcdbDecoder:
             except Unreadable as error:
                 refuse(faults, message, *error.args)
                 continue
-            if metadata := sensor.metadata:
-                time_ns = int.from_bytes(payload[-8:], "little")
+            if sensor := described.get(topic):
+                metadata, time_ns = sensor.metadata, int.from_bytes(payload[-8:], "little")
+                # An older one was repeated by the broker after a crash, and is not at this scale.
                 if time_ns > metadata.after_ns:
-                    self._latest_ns[metadata.topic] = time_ns
-                else:  # repeated by the broker after a crash, and not at this scale
-                    sensor = _Sensor(Name.of(*self._naming.name(metadata.topic)))
-            sensors.append(sensor)
+                    sensor.name = name = sensor.name or self._name(metadata.topic, metadata.labels)
+                    sensor.latest_ns, scale = time_ns, metadata.scale
+            names.append(name or self._plain_names[topic])
+            scales.append(scale)
             payloads.append(payload)
         if texts:
             yield Decoded.of_texts(texts, now_ns)
-        if sensors:
-            yield _readings(sensors, payloads)
+        if names:
+            yield _readings(names, scales, payloads)
 
-    def _sensor(self, spelt: bytes) -> _Sensor | None:
-        topic = spelt.decode(errors="replace")
-        if topic.startswith(SPECIAL):
-            return None
+    def _name(self, topic: str, added: dict[str, str]) -> Name:
         metric, labels = self._naming.name(topic)
-        if not (metadata := self.described.get(topic)):
-            return _Sensor(Name.of(metric, labels))
-        name, scale = Name.of(metric, with_labels(labels, metadata.labels)), metadata.scale
-        # 0.001 has no exact float, and 1000 has: 45123 gives 45.123 only by division.
-        divisor = float(f"{1 / scale:.12g}")
-        if divisor.is_integer() and 1 / divisor == scale:
-            return _Sensor(name, 1, divisor, metadata)
-        return _Sensor(name, scale, 1, metadata)
+        return Name.of(metric, with_labels(labels, added) if added else labels)
 
     def _notice(self, topic: str, payload: bytes, now_ns: int) -> list[tuple[Name, str]]:
         if topic.startswith(_JOBS):
@@ -99,32 +95,38 @@ class DcdbDecoder:
             metadata = notices.read_metadata(topic.removeprefix(_METADATA), payload)
         else:
             metadata = notices.read_public_name(topic.removeprefix(_MAP), payload)
-        former = self.described.get(metadata.topic) or Metadata(metadata.topic)
-        if metadata.says_the_same(former):
+        spelt = metadata.topic.encode()
+        former = self._described.get(spelt) or _Described(_UNSAID)
+        if metadata.meaning == former.metadata.meaning:
             return []
-        if metadata.topic not in self.described and len(self.described) >= _DESCRIBED_SENSORS:
+        if spelt not in self._described and len(self._described) >= _DESCRIBED_SENSORS:
             raise Unreadable("too_many_series", f"{_DESCRIBED_SENSORS:,} sensors have metadata")
-        after_ns = min(self._latest_ns.get(metadata.topic, 0), now_ns - 1)
-        self.described[metadata.topic] = metadata = replace(metadata, after_ns=after_ns)
-        self._sensors.pop(metadata.topic.encode(), None)
-        return [metadata.event(now_ns)]
+        metadata = replace(metadata, after_ns=min(former.latest_ns, now_ns - 1), noted_ns=now_ns)
+        self._described[spelt] = _Described(metadata, former.latest_ns)
+        self._plain_names.pop(spelt, None)
+        return [metadata.event()]
 
-    def _caliper_event(self, topic: str, payload: bytes) -> _Sensor:
+    def _caliper_event(self, topic: str, payload: bytes) -> Name:
         sensor, _, event = topic.removeprefix(_CALIPER).partition("/:/")
         whole = not len(payload) % _READING_BYTES
         if not (sensor and event and whole) or (np.frombuffer(payload, "<i8")[::2] != 1).any():
             raise Unreadable("bad_event", "a Caliper event has /:/ in its topic, and the value 1")
-        metric, labels = self._naming.name(sensor)
-        return _Sensor(Name.of(metric, with_labels(labels, {"event": event})))
+        return self._name(sensor, {"event": event})
 
 
-def _readings(sensors: list[_Sensor], payloads: list[bytes]) -> Decoded:
-    names, multipliers, divisors, _ = zip(*sensors, strict=True)
+def _as_fraction(scale: float) -> tuple[float, float]:
+    """0.001 has no exact float, and 1000 has: 45123 gives 45.123 only by division."""
+    divisor = float(f"{1 / scale:.12g}")
+    return (1, divisor) if divisor.is_integer() and 1 / divisor == scale else (scale, 1)
+
+
+def _readings(names: list[Name], scales: list[float], payloads: list[bytes]) -> Decoded:
     counts = np.fromiter(map(len, payloads), np.int64, len(payloads)) // _READING_BYTES
     values, times = np.frombuffer(b"".join(payloads), "<i8").reshape(-1, 2).T
     series = np.arange(len(names), dtype=np.int32).repeat(counts)
     samples = Samples.of(series, np.where(times < 0, LATEST, times), values.copy())
-    multiplier, divisor = np.array(multipliers, np.float64), np.array(divisors, np.float64)
+    distinct, codes = np.unique(scales, return_inverse=True)
+    multiplier, divisor = np.array([*map(_as_fraction, distinct.tolist())], np.float64)[codes].T
     if (is_scaled := multiplier != divisor).any():
         rows = is_scaled.repeat(counts)
         with np.errstate(over="ignore"):

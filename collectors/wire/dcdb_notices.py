@@ -1,6 +1,7 @@
 """DCDB's messages about sensors and jobs. They are JSON whose values are all strings."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -28,6 +29,7 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def __post_init__(self) -> None:
         # Millions of sensors have the same few, which would be half of their memory.
         msgspec.structs.force_setattr(self, "others", _shared(tuple(self.others.items())))
+        msgspec.structs.force_setattr(self, "unit", sys.intern(self.unit))
 
     @property
     def labels(self) -> dict[str, str]:
@@ -36,12 +38,12 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         labels = {"public_name": self.public_name, "scale": scale, "unit": self.unit}
         return {label: value for label, value in labels.items() if value}
 
-    def says_the_same(self, other: "Metadata") -> bool:
-        return (self.labels, self.others) == (other.labels, other.others)
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        return self.public_name, self.scale, self.unit, self.others
 
-    def event(self, now_ns: int) -> tuple[Name, str]:
-        text = msgspec.json.encode(msgspec.structs.replace(self, noted_ns=now_ns)).decode()
-        return Name.of(METADATA, {"topic": self.topic}), text
+    def event(self) -> tuple[Name, str]:
+        return Name.of(METADATA, {"topic": self.topic}), msgspec.json.encode(self).decode()
 
 
 @lru_cache(1024)

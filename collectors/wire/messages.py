@@ -68,8 +68,9 @@ def refuse(faults: Receipt, message: Message, cause: str, explanation: str) -> N
 
 
 class Memo(SizedCache[Key, Value]):
-    def __init__(self, work_out: Callable[[Key], Value]) -> None:
-        super().__init__(work_out, lambda *entry: ENTRY_BYTES + _text_bytes(entry), MEMO_BYTES)
+    def __init__(self, work_out: Callable[[Key], Value], most: int | None = None) -> None:
+        most = most or MEMO_BYTES
+        super().__init__(work_out, lambda *entry: ENTRY_BYTES + _text_bytes(entry), most)
 
 
 def _text_bytes(thing: object) -> int:

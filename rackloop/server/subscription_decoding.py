@@ -26,7 +26,9 @@ from rackloop.storage.catalogue import Catalogue
 log = logging.getLogger(__name__)
 
 BROKER_DROPS = "$SYS/broker/publish/messages/dropped"  # mosquitto's count, over all its clients
-_REMEMBERED_SERIES = 2_000_000
+# Each holds more than the sensors that may have metadata, or every round of theirs would miss it.
+_REMEMBERED_SERIES = 3_000_000
+_ROUTES_BYTES = 512 << 20
 
 
 def filters_of(configs: Sequence[SubscriptionConfig]) -> list[str]:
@@ -62,7 +64,8 @@ class Router:
             decoder = shared.get(config.format) or LineDecoder(naming, config.precision)
             self._decoders.append(decoder)
             self._formats[decoder] = config.format
-        self._routes = Memo(self._route)
+        self._special: Decoder | None = self.dcdb if self.dcdb in self._formats else None
+        self._routes = Memo(self._route, _ROUTES_BYTES)
         self._bug = ""
 
     def decode(
@@ -71,8 +74,13 @@ class Router:
         groups: dict[Decoder | None, list[Message]] = {decoder: [] for decoder in self._formats}
         routes = self._routes
         for message in messages:
-            # An empty message only clears a retained one.
-            groups[routes[message[0]] if message[1] else None].append(message)
+            topic, payload = message
+            if not payload:  # it only clears a retained one
+                decoder = None
+            elif (decoder := routes.get(topic)) is None:
+                # A sensor's notices are too rare to be worth a place.
+                decoder = self._special if topic.startswith(dcdb.SPECIAL_BYTES) else routes[topic]
+            groups[decoder].append(message)
         for decoder, group in groups.items():
             name = "rackloop_subscription_messages_total"
             self._counters.add(name, len(group), format=self._formats[decoder])
@@ -88,8 +96,6 @@ class Router:
         topic = spelt.decode(errors="replace")
         if topic == BROKER_DROPS:
             return self.drops
-        if topic.startswith(dcdb.SPECIAL):
-            return self.dcdb if self.dcdb in self._formats else None
         rule = None if topic.startswith(OWN_PREFIX) else self._naming.rule_of(topic)
         return self._decoders[self._naming.rules.index(rule)] if rule else None
 
@@ -145,7 +151,9 @@ class Admission:
 
     def admit(self, decoded: Decoded, now_ns: int, oldest_ns: int) -> Admitted:
         names, rows, texts = decoded
-        named = rows._replace(series=self._series_of(names)[rows.series])
+        are_texts = len(texts) == rows.size  # which come too seldom to be worth remembering
+        ids = self._register(names) if are_texts else self._series_of(names)
+        named = rows._replace(series=ids[rows.series])
         samples, receipt, _ = admit(
             named, lambda row: names[rows.series[row]].key, now_ns, oldest_ns
         )
@@ -163,9 +171,12 @@ class Admission:
             if len(self._series) > _REMEMBERED_SERIES:
                 self._series = {}
         new = [name for name in dict.fromkeys(names) if name not in self._series]
-        keys = Keys.of([name.key for name in new])
-        keys.splits[:] = [name.split for name in new]
-        found = dict(zip(new, self._catalogue.register(keys).tolist(), strict=True))
+        found = dict(zip(new, self._register(new).tolist(), strict=True))
         # Refused names may be long and endless, so they are not kept.
         self._series |= {name: series for name, series in found.items() if series >= 0}
         return np.array([found.get(name) or self._series[name] for name in names], np.int32)
+
+    def _register(self, names: Sequence[Name]) -> Ids:
+        keys = Keys.of([name.key for name in names])
+        keys.splits[:] = [name.split for name in names]
+        return self._catalogue.register(keys)

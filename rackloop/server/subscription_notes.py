@@ -4,18 +4,19 @@ The session's note follows a copy of all DCDB metadata. Both are written again n
 that retention spares them and a successor need not read the events of older times.
 """
 
-import contextlib
 import itertools
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from rackloop.collectors.wire.dcdb_notices import METADATA, Metadata
 from rackloop.collectors.wire.messages import Decoded, Name
 from rackloop.core.clock import DAY, EARLIEST, LATEST
 from rackloop.core.labels import Matcher
+from rackloop.core.samples import Event
 from rackloop.core.series import NAME
 from rackloop.storage.store import Store
 
@@ -38,29 +39,42 @@ def recall(store: Store, now_ns: int) -> tuple[SessionNote, list[Metadata]]:
     oldest_ns, _ = store.span() or (now_ns, now_ns)
     for doublings in itertools.count(1):
         start_ns = max(now_ns - (DAY << doublings), EARLIEST)
-        if (notes := _read(store, SESSION, SessionNote, start_ns)) or start_ns < oldest_ns:
+        notes = _latest(store, SESSION, SessionNote, lambda note: "", start_ns)
+        if notes or start_ns < oldest_ns:
             break
-    return notes[-1] if notes else SessionNote(), _read(store, METADATA, Metadata, start_ns)
+    described = _latest(store, METADATA, Metadata, lambda metadata: metadata.topic, start_ns)
+    return notes[0] if notes else SessionNote(), described
 
 
 def is_due(note: SessionNote, retention_ns: int | None, now_ns: int) -> bool:
     return abs(now_ns - note.noted_ns) >= min(DAY, (retention_ns or LATEST) // 4)
 
 
-def renewal(note: SessionNote, described: Collection[Metadata]) -> Iterator[Decoded]:
-    remaining = iter(described)
-    while some := [each.event(note.noted_ns) for each in itertools.islice(remaining, _AT_ONCE)]:
+def renewal(note: SessionNote, described: Iterable[Metadata]) -> Iterator[Decoded]:
+    events = (replace(each, noted_ns=note.noted_ns).event() for each in described)
+    while some := list(itertools.islice(events, _AT_ONCE)):
         yield Decoded.of_texts(some, note.noted_ns)
     text = msgspec.json.encode(note).decode()
     yield Decoded.of_texts([(Name.of(SESSION, {}), text)], note.noted_ns)
 
 
-def _read(store: Store, metric: str, kind: type[Note], start_ns: int) -> list[Note]:
-    """The oldest first."""
+def _latest(
+    store: Store, metric: str, kind: type[Note], subject_of: Callable[[Note], str], start_ns: int
+) -> list[Note]:
+    """Of each subject. That time holds several copies, which together would take gigabytes."""
+    decoder = msgspec.json.Decoder(kind)
+
+    def fold(events: Iterable[Event]) -> list[Note]:
+        notes: dict[str, Note] = {}
+        times: dict[str, int] = {}
+        for _, time_ns, text in events:
+            try:
+                subject = subject_of(note := decoder.decode(text))
+            except ValueError:  # any writer can use the name
+                continue
+            if time_ns >= times.get(subject, EARLIEST):
+                notes[subject], times[subject] = note, time_ns
+        return list(notes.values())
+
     series = store.catalogue.select([Matcher(NAME, "=", metric)])
-    events = store.events(series, start_ns, LATEST) if len(series) else []
-    notes = []
-    for event in sorted(events, key=lambda event: event.time_ns):
-        with contextlib.suppress(ValueError):  # any writer can use the name
-            notes.append(msgspec.json.decode(event.text, type=kind))
-    return notes
+    return store.fold_events(series, start_ns, LATEST, fold) if len(series) else []

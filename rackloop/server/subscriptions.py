@@ -9,7 +9,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from rackloop.collectors.broker import Broker
 from rackloop.collectors.pauses import Pauses
@@ -95,9 +95,12 @@ class _Reader:
         self._set("leader", 1)
         self._note, described = notes.recall(self._store, self._clock())
         self._router = Router(self._configs, described, self._counters)
+        del described
+        self._renewal: Iterator[Decoded] = iter(())  # what is left of one
         had_session = bool(self._note.noted_ns)
         if not {*self._filters} <= {*self._note.filters}:
-            self._renew_notes()
+            self._begin_renewal()
+            self._commit(self._renewal)
         while True:
             try:
                 self._stream = stream = Stream(self._broker, self._note.client_id)
@@ -113,7 +116,8 @@ class _Reader:
                     self._stream.leave()
                 self._stream = None
             self._wait(self._pauses.longer())
-            self._renew_notes_if_due()
+            self._renew_some_notes()
+            self._commit(self._renewal)
 
     def _count_connection(self, lost: bool) -> None:
         self._counters.add("rackloop_subscription_connections_total")
@@ -127,7 +131,7 @@ class _Reader:
             began_s = time.monotonic()
             self._take(turn)
             stream.acknowledge(turn)
-            self._renew_notes_if_due()
+            self._renew_some_notes()
             if not stream.unanswered and not self._gauges["up"]:
                 self._confirm_subscriptions(stream)
             self._wait(0 if turn.full else began_s + _TURN_S - time.monotonic())
@@ -162,14 +166,17 @@ class _Reader:
                 log.warning("the broker has dropped messages; see its max_queued_messages")
             self._set("broker_dropped_total", drops)
 
-    def _renew_notes_if_due(self) -> None:
-        if notes.is_due(self._note, self._store.config.retention, self._clock()):
-            self._renew_notes()
+    def _renew_some_notes(self) -> None:
+        """A piece at a time: millions would take longer than the broker can queue messages."""
+        if piece := next(self._renewal, None):
+            self._commit([piece])
+        elif notes.is_due(self._note, self._store.config.retention, self._clock()):
+            self._begin_renewal()
 
-    def _renew_notes(self) -> None:
+    def _begin_renewal(self) -> None:
         filters = sorted({*self._note.filters, *self._filters})
         self._note = notes.SessionNote(self._note.client_id, filters, self._clock())
-        self._commit(notes.renewal(self._note, self._router.dcdb.described.values()))
+        self._renewal = notes.renewal(self._note, self._router.dcdb.metadata)
 
     def _commit(self, pieces: Iterable[Decoded]) -> None:
         """Returns once they are durable. Nothing else may end it but the end of the tenure."""

@@ -9,6 +9,7 @@ import pytest
 
 from rackloop.collectors.wire import messages as wire_messages
 from rackloop.collectors.wire.examon import ExamonDecoder
+from rackloop.collectors.wire.templates import Naming
 from rackloop.core.clock import DAY, EARLIEST, HOUR, LATEST, SECOND
 from rackloop.core.counters import Counters
 from rackloop.core.labels import Matcher
@@ -113,7 +114,7 @@ def test_a_series_never_mixes_scales_even_within_one_turn(site):
         f"temp,host=n1,scale=2.5 value=7.5 {T + 2}",
     ]
     site.restart()
-    assert site.router.dcdb.described[topic].labels == {"public_name": "n1.temp"}
+    assert [each.labels for each in site.router.dcdb.metadata] == [{"public_name": "n1.temp"}]
 
 
 def test_a_reading_that_comes_again_after_a_crash_does_not_get_a_later_scale(site):
@@ -147,13 +148,56 @@ def test_renewed_notes_outlive_the_retention_and_a_long_stop(tmp_path, retention
         for _ in range(4):
             assert notes.is_due(site.note, retention, site.now_ns)
             note = notes.SessionNote(site.note.client_id, ["/c/#"], site.now_ns)
-            site.commit(notes.renewal(note, site.router.dcdb.described.values()), Receipt())
+            site.commit(notes.renewal(note, site.router.dcdb.metadata), Receipt())
             assert not notes.is_due(note, retention, site.now_ns + SECOND)
             site.store.seal()
             site.now_ns += gap_ns
             site.restart()
         assert site.note.client_id == client_id
-        assert site.router.dcdb.described["/c/n1/temp"].scale == 0.1
+        assert [each.scale for each in site.router.dcdb.metadata] == [0.1]
+
+
+def test_metadata_past_the_limit_is_refused_and_the_rest_may_change(site, monkeypatch):
+    monkeypatch.setattr("rackloop.collectors.wire.dcdb._DESCRIBED_SENSORS", 2)
+    site.take(*(metadata(f"/c/n1/{name}", unit="W") for name in "abc"))
+    site.now_ns += 1
+    site.take(metadata("/c/n1/a", unit="V"))
+    site.restart()
+    assert [each.unit for each in site.router.dcdb.metadata] == ["V", "W"]
+    assert site.refused == {"too_many_series": 1}
+
+
+def test_a_change_during_a_renewal_outlasts_it(site):
+    site.take(metadata("/c/n1/a", unit="W"))
+    site.now_ns += DAY
+    renewal = notes.renewal(notes.SessionNote(noted_ns=site.now_ns), site.router.dcdb.metadata)
+    site.now_ns += 1
+    site.take(metadata("/c/n1/a", unit="V"))
+    site.commit(renewal, Receipt())
+    site.restart()
+    assert [each.unit for each in site.router.dcdb.metadata] == ["V"]
+
+
+def test_described_sensors_are_named_once_however_many_they_are(site, monkeypatch):
+    monkeypatch.setattr(wire_messages, "MEMO_BYTES", 2000)
+    site.restart()
+    topics = [f"/c/n1/s{number}" for number in range(100)]
+    site.take(*(metadata(topic, unit="W") for topic in topics), *(readings(t, 1) for t in topics))
+    monkeypatch.delattr(Naming, "rule_of")
+    site.take(*(readings(topic, 2, start_ns=T + 1) for topic in topics))
+    assert (len(site.lines()), site.refused) == (200, {})
+
+
+@pytest.mark.parametrize(("room", "reads"), [(1 << 20, 1), (5000, 5), (1, 10)])
+def test_an_export_reads_events_as_seldom_as_memory_allows(site, monkeypatch, room, reads):
+    topics = [f"/c/n1/s{number:02}" for number in range(40)]
+    site.take(*(metadata(topic, unit="W") for topic in topics), *(readings(t, 1) for t in topics))
+    site.store.seal()
+    expected, asked, read = site.lines(".+"), [], site.store.events
+    monkeypatch.setattr("rackloop.server.export._GROUP_SERIES", 4)
+    monkeypatch.setattr("rackloop.server.event_groups._READ_BYTES", room)
+    monkeypatch.setattr(site.store, "events", lambda *given: asked.append(given) or read(*given))
+    assert (site.lines(".+"), len(expected), len(asked)) == (expected, 80, reads)
 
 
 def test_job_messages_become_starts_and_ends(site):
