@@ -12,7 +12,7 @@ from rackloop.core.series import format_series
 from rackloop.core.timetext import format_time
 
 _FIRST_INEXACT = 2.0**53
-_SELECTOR_BYTES = 2000  # a request's line may take 8,190, and escaping triples some
+_SELECTOR_BYTES = 2000  # a proxy may take only 8 KiB of URL, and escaping triples some
 
 
 def restore_integers(connection: Connection, answer: Answer) -> None:

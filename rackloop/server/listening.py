@@ -99,6 +99,7 @@ async def serving(gate: Gate, listeners: Listeners) -> AsyncIterator[web.AppRunn
         access_log=None,
         auto_decompress=False,  # `Uploads` does it, within the limits
         keepalive_timeout=IDLE_SECONDS,
+        max_line_size=256 << 10,  # a job's longest hostlist, with every character escaped
         shutdown_timeout=1,
     )
     await runner.setup()

@@ -87,16 +87,19 @@ class Pages:
         return f"{RUNS}{number + self[f'{RUNS}{number}'].full}"
 
     def append(self, jobs: Sequence[Job]) -> None:
+        most = PAGE_ROWS  # learnt from what fitted, since each attempt encodes the whole page
         while jobs:
             name = self.last()
             page = self[name]
             # Hostlists cost most, so no more are indexed than have a chance to fit.
-            lengths = np.cumsum([len(job.nodes or "") for job in jobs[: PAGE_ROWS - page.rows]])
+            some = jobs[: min(most, PAGE_ROWS - page.rows)]
+            lengths = np.cumsum([len(job.nodes or "") for job in some])
             count = int(lengths.searchsorted(PAGE_BYTES, "right")) or 1
             while True:
                 longer = page.changed(dict(enumerate(jobs[:count], page.rows)))
                 if (size := len(longer.encode())) <= PAGE_BYTES or count == 1:
                     break
                 count //= 2
-            self.write(name, replace(longer, full=longer.rows >= PAGE_ROWS or size > PAGE_BYTES))
-            jobs = jobs[count:]
+            is_full = longer.rows >= PAGE_ROWS or size > PAGE_BYTES
+            self.write(name, replace(longer, full=is_full))
+            jobs, most = jobs[count:], 2 * (longer.rows if is_full else count)

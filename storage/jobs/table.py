@@ -19,7 +19,8 @@ from rackloop.storage.jobs.page import Page
 from rackloop.storage.jobs.pages import RUNS, WAITING, Overtaken, Pages, waiting_page
 from rackloop.storage.jobs.selecting import Selection, select
 
-K, V = TypeVar("K"), TypeVar("V", Job, Job | None)
+K = TypeVar("K")
+V = TypeVar("V", bound=Job | None)
 
 _ATTEMPTS = 50
 _CROWDED = "its texts and those of its neighbours in the table are too long together: {}"

@@ -206,6 +206,11 @@ def test_lists_may_have_65536_characters(connection, field, length, refusals):
     ]
 
 
+def test_jobs_are_found_by_thousands_of_scattered_hosts(connection):
+    hosts = ",".join(f"n{3 + 7 * number}" for number in range(9000))
+    assert [each.id for each in find_jobs(connection, host=hosts, cluster="alpha")] == ["2", "3"]
+
+
 @pytest.mark.parametrize("token", ["n" * 20, "v" * 20])
 def test_neither_a_nodes_token_nor_a_readers_sends_jobs(agent, token):
     with Connection(agent.url, token) as connection:
