@@ -20,7 +20,7 @@ from rackloop.storage.jobs.pages import RUNS, WAITING, Overtaken, Pages, waiting
 from rackloop.storage.jobs.selecting import Selection, select
 
 K = TypeVar("K")
-V = TypeVar("V", bound=Job | None)
+V = TypeVar("V", Job, Job | None)
 
 _ATTEMPTS = 50
 _CROWDED = "its texts and those of its neighbours in the table are too long together: {}"
