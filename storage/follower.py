@@ -74,13 +74,16 @@ class Follower:
     def fetch(self, own: int | None) -> int:
         """Read on, and return the stamp up to which records can be taken.
 
-        A write that was acknowledged before another began may still be missed by a pass that finds
-        the other, in a journal that it reads later. A second pass cannot miss it.
+        A write that was acknowledged before another began may be missed in a journal that is read
+        before the other is found. So those are read again.
         """
-        self._pass(own)
+        journals, last_with_news = [*self.cursors], 0
+        for place, journal in enumerate(journals):
+            if self._read(journal, own):
+                last_with_news = place
         newest = max((record.stamp for record in self.waiting()), default=-1)
-        if newest >= 0:
-            self._pass(own)
+        for journal in journals[:last_with_news]:
+            self._read(journal, own)
         return newest
 
     def take(self, stamp: int) -> Iterator[tuple[int, Record]]:
@@ -100,18 +103,18 @@ class Follower:
             if cursor.waiting:
                 heapq.heappush(queue, (cursor.waiting[0].stamp, journal))
 
-    def _pass(self, own: int | None) -> None:
-        for journal, cursor in self.cursors.items():
-            _, is_open, end = astuple(self._journals[journal])
-            if cursor.complete or (journal == own and is_open and cursor.visited):
-                continue
-            most = None if end is None else max(0, end - cursor.fetched)
-            for blob in itertools.islice(self._backend.read_journal(journal, cursor.fetched), most):
-                cursor.waiting.append(
-                    self._open(blob, f"record {cursor.fetched} of journal {journal}")
-                )
-                cursor.news_s = time.monotonic()
-            cursor.visited, cursor.complete = True, not is_open
+    def _read(self, journal: int, own: int | None) -> bool:
+        """Whether there was anything new."""
+        cursor, (_, is_open, end) = self.cursors[journal], astuple(self._journals[journal])
+        if cursor.complete or (journal == own and is_open and cursor.visited):
+            return False
+        before = cursor.fetched
+        most = None if end is None else max(0, end - before)
+        for blob in itertools.islice(self._backend.read_journal(journal, before), most):
+            cursor.waiting.append(self._open(blob, f"record {cursor.fetched} of journal {journal}"))
+            cursor.news_s = time.monotonic()
+        cursor.visited, cursor.complete = True, not is_open
+        return cursor.fetched > before
 
     def _open(self, blob: bytes, name: str) -> Record:
         try:

@@ -12,10 +12,11 @@ from rackloop.core.samples import Event, Runs
 from rackloop.storage.catalogue import Catalogue
 from rackloop.storage.head import Head
 from rackloop.storage.manifest import Part
-from rackloop.storage.part_writer import PartWriter
+from rackloop.storage.part_writer import BLOCK_SAMPLES, PartWriter
 from rackloop.storage.pieces import merge
 
 SLICE_SAMPLES = 400_000
+_BLOCK_SERIES, _LEAST_BLOCK_SAMPLES = 100, 8_000
 
 
 def seal(
@@ -27,7 +28,7 @@ def seal(
     for rows in slices(head.counts(series).cumsum(), SLICE_SAMPLES):
         runs = merge([head.read(series[rows], EARLIEST, LATEST)], len(series[rows]))
         for day, own_places, own_runs in _by_day(places[rows], runs):
-            writers[day].add_runs(own_places, own_runs)
+            writers[day].add_runs(own_places, own_runs, _block_samples(own_runs))
     events: defaultdict[int, list[Event]] = defaultdict(list)
     for event in head.events:
         events[event.time_ns // DAY].append(event)
@@ -40,6 +41,12 @@ def slices(running_totals: Ints, size: int) -> Iterator[slice]:
     """Consecutive rows whose totals come to about `size`."""
     ends = np.flatnonzero(np.diff(running_totals // size, append=-1)) + 1
     return itertools.starmap(slice, itertools.pairwise([0, *ends.tolist()]))
+
+
+def _block_samples(runs: Runs) -> int:
+    """A large fleet's runs are short, and a query for one host should not read hundreds."""
+    samples = _BLOCK_SERIES * len(runs.times) // (len(runs.offsets) - 1)
+    return min(max(samples, _LEAST_BLOCK_SAMPLES), BLOCK_SAMPLES)
 
 
 def _by_day(places: Ints, runs: Runs) -> Iterator[tuple[int, Ints, Runs]]:

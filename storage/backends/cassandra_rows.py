@@ -1,6 +1,7 @@
 """Numbered byte strings of an owner (a journal or a part), in partitions of a bounded size."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from cassandra import ConsistencyLevel
@@ -11,7 +12,8 @@ from rackloop.storage.backends.cassandra_session import Session, Statement
 _BATCH_BYTES = 512 << 10
 _PAGE_BYTES = 4 << 20
 _FIRST_PAGE_ROWS, _MOST_PAGE_ROWS = 4, 16
-_ROWS_A_LOOKUP = 16
+_ROWS_A_LOOKUP = 20
+_ROWS_SORTED_TOGETHER = 8 * _ROWS_A_LOOKUP
 
 
 class NumberedRows:
@@ -19,9 +21,14 @@ class NumberedRows:
         self._session = session
         self._width = width
         table, partition = f"{{keyspace}}.{table}", "WHERE owner = ? AND bucket = ?"
-        select = f"SELECT number, bytes FROM {table} {partition}"
-        self._from = session.prepare(f"{select} AND number >= ? LIMIT ?")
-        self._these = session.prepare(f"{select} AND number IN ?")
+        self._from = session.prepare(
+            f"SELECT number, bytes FROM {table} {partition} AND number >= ? LIMIT ?"
+        )
+        # Without a limit, the node would page, and so read the partitions one after another.
+        self._these = session.prepare(
+            f"SELECT owner, number, bytes FROM {table} "
+            f"WHERE owner IN ? AND bucket IN ? AND number IN ? LIMIT {_ROWS_A_LOOKUP}"
+        )
         self._insert = session.prepare(
             f"INSERT INTO {table} (owner, bucket, number, bytes) VALUES (?, ?, ?, ?)"
         )
@@ -37,16 +44,26 @@ class NumberedRows:
 
     def read(self, wanted: Sequence[tuple[int, int]]) -> Iterator[bytes | None]:
         """By owner and number."""
-        lookups = []
-        for partition, group in itertools.groupby(
-            wanted, lambda key: (key[0], self.bucket(key[1]))
-        ):
-            while some := [number for _, number in itertools.islice(group, _ROWS_A_LOOKUP)]:
-                lookups.append((*partition, some))
-        answers = self._session.run_each(map(self._these.bind, lookups))
-        for (_, _, numbers), rows in zip(lookups, answers, strict=True):
-            found: dict[int, bytes] = dict(rows)
-            yield from map(found.get, numbers)
+        step = _ROWS_SORTED_TOGETHER
+        shares = [wanted[first : first + step] for first in range(0, len(wanted), step)]
+        lookups = [[*self._lookups(keys)] for keys in shares]
+        answers = self._session.run_each(map(self._these.bind, itertools.chain(*lookups)))
+        for keys, own in zip(shares, lookups, strict=True):
+            rows = itertools.chain.from_iterable(itertools.islice(answers, len(own)))
+            yield from map({(owner, number): value for owner, number, value in rows}.get, keys)
+
+    def _lookups(self, keys: Sequence[tuple[int, int]]) -> Iterator[tuple[object, ...]]:
+        """Owners share one where the same numbers are wanted, as of a sensor's days."""
+        numbers_of, owners_with = defaultdict(list), defaultdict(list)
+        for owner, number in dict.fromkeys(keys):
+            numbers_of[owner].append(number)
+        for owner, numbers in numbers_of.items():
+            for first in range(0, len(numbers), _ROWS_A_LOOKUP):
+                owners_with[tuple(numbers[first : first + _ROWS_A_LOOKUP])].append(owner)
+        for some, owners in owners_with.items():
+            step, buckets = _ROWS_A_LOOKUP // len(some), [*{*map(self.bucket, some)}]
+            for first in range(0, len(owners), step):
+                yield owners[first : first + step], buckets, some
 
     def read_from(self, owner: int, number: int) -> Iterator[bytes]:
         """Up to the first gap."""

@@ -38,6 +38,16 @@ def test_parts_are_dropped_whole(backend):
     assert backend.get_blobs(2, [0]) == [b"kept"]
 
 
+def test_blobs_of_many_parts_come_in_the_order_asked_for(backend):
+    for part in range(1, 4):
+        backend.put_blobs(part, 0, [b"%d %d" % (part, number) for number in range(1100)])
+    chance = random.Random(1)
+    alike = [(part, number) for part in range(1, 30) for number in (3, 600, 1099)]
+    wanted = alike + [(chance.randrange(1, 5), chance.randrange(1200)) for _ in range(300)]
+    expected = [b"%d %d" % key if key[0] < 4 and key[1] < 1100 else None for key in wanted]
+    assert list(backend.stream_blobs(wanted)) == expected
+
+
 def test_only_the_current_version_of_a_register_can_be_replaced(backend):
     assert (backend.read_register("a"), backend.register_version("a")) == ((0, b""), 0)
     assert not backend.swap_register("a", 1, b"early")

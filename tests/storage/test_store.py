@@ -86,6 +86,16 @@ def test_a_first_read_of_many_days_takes_three_trips_and_the_next_none(site, mon
     assert trips.count(reader) <= 3
 
 
+def test_a_fleets_short_runs_are_sealed_in_small_blocks(site):
+    store, hosts, steps = site.open(), 500, 64
+    keys = [series_key("m", {"host": str(host)}) for host in range(hosts)]
+    times = np.repeat(NOW + np.arange(steps), hosts)
+    store.write(Batch(keys, Samples.of(np.tile(np.arange(hosts), steps), times, times)))
+    store.seal()
+    [page] = store._reader.entries(*store._replica.picture.manifest.parts)
+    assert page[:, directory.SAMPLES].tolist() == [8000] * 4
+
+
 def test_the_cache_of_directories_is_bounded_in_bytes():
     loads = []
 
@@ -133,6 +143,7 @@ def test_the_directories_of_merged_parts_leave_memory(site):
     store.tidy()
     assert len(contents(store)[b"m"]) == FAN_IN
     assert len(store._reader._roots._values) == len(store._reader._pages._values) == parts(store)
+    assert len(store._reader._blocks._values) == 1
 
 
 def test_a_quiet_head_is_sealed_by_age(site):
