@@ -3,7 +3,8 @@
 python -m benchmarks.queries [PART...] [--store cassandra] [--keep FOLDER] [--gzip]
 
 Each server is restarted after loading, and has no result cache. A time is the median over one
-kept-alive connection, up to the answer's last byte.
+kept-alive connection, up to the answer's last byte. rackloop keeps the blocks that it has just
+read, so its first answer is timed too.
 """
 
 import argparse
@@ -53,16 +54,18 @@ class Client(contextlib.closing):
         self.send("POST", "write", body, headers)
 
     def time(self, path, parameters):
-        """The answer's data, and the median milliseconds after the first time."""
+        """The answer's data, the first time's milliseconds, and the median of later ones."""
         body = urllib.parse.urlencode(parameters).encode()
         request = "POST", path, body, {"Content-Type": "application/x-www-form-urlencoded"}
+        began = time.perf_counter()
         answer, times = self.send(*request), []
+        first_ms = 1000 * (time.perf_counter() - began)
         while len(times) < FEWEST_RUNS or (sum(times) < SECONDS_A_QUERY and len(times) < MOST_RUNS):
             began = time.perf_counter()
             self.send(*request)
             times.append(time.perf_counter() - began)
         text = gzip.decompress(answer) if answer.startswith(b"\x1f\x8b") else answer
-        return msgspec.json.decode(text)["data"], 1000 * statistics.median(times)
+        return msgspec.json.decode(text)["data"], first_ms, 1000 * statistics.median(times)
 
 
 def write(server, slabs):
@@ -136,18 +139,21 @@ def agree(ours, theirs):
 
 
 def compare(part, clients, end_s):
-    print(f"| {part}, ms | rackloop | VictoriaMetrics | Prometheus | of VictoriaMetrics' time |")
-    print("|---|--:|--:|--:|--:|")
+    print(
+        f"| {part}, ms | rackloop | VictoriaMetrics | Prometheus | of VictoriaMetrics' time | "
+        "first time, rackloop / VictoriaMetrics |\n|---|--:|--:|--:|--:|--:|"
+    )
     pairs = []
     for query in QUERIES[part]:
-        answers, times = zip(*(each.time(*query.request(end_s)) for each in clients), strict=True)
+        results = [each.time(*query.request(end_s)) for each in clients]
+        answers, firsts, times = zip(*results, strict=True)
         if not agree(answers[0], answers[2]):
             sys.exit(f"rackloop and Prometheus disagree on {query}")
         mark = "" if agree(answers[0], answers[1]) else "*"
         pairs.append(times[:2])
         print(
             f"| {query.title} | {times[0]:,.1f} | {times[1]:,.1f}{mark} | {times[2]:,.1f} | "
-            f"{times[0] / times[1]:.2f} |",
+            f"{times[0] / times[1]:.2f} | {firsts[0]:,.1f} / {firsts[1]:,.1f} |",
             flush=True,
         )
     mean = statistics.geometric_mean([own / other for own, other in pairs if other > SLOW_MS])
@@ -161,7 +167,7 @@ def compare(part, clients, end_s):
 def time_look_ups(client, end_s):
     print("| look-up at a million series | results | ms |\n|---|--:|--:|")
     for title, (path, parameters, expected) in look_ups(end_s).items():
-        data, milliseconds = client.time(path, parameters)
+        data, _, milliseconds = client.time(path, parameters)
         listed = data["result"] if path == "query" else data
         found = sum(not str(each).startswith("signal:") for each in listed)  # those are virtual
         # Without a range, the agent's own series count too.
