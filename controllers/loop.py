@@ -1,5 +1,6 @@
 """What a control loop is, and the guard through which it does everything."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -36,6 +37,8 @@ class Rails(NamedTuple):
     # `objections` nor its actuator's `limits` find fault with WHOLE. Each target passes the
     # preflight, and has its original saved, before its first write.
     whole: bool = False
+    # For an actuator that takes targets one by one. Each piece has a step's time to itself.
+    released_at_once: int = sys.maxsize
 
 
 class Proposal(NamedTuple):

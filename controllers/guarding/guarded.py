@@ -84,6 +84,11 @@ class GuardedLoop:
         """Whether `work` has something to do before the next tick."""
         return self._is_new or any(order.number > self._last_order for order in self._waiting)
 
+    @property
+    def progress(self) -> int:
+        """It rises while a long release gets on."""
+        return self._parts.pieces_released
+
     def now_ns(self) -> int:
         return self._parts.now_ns()
 

@@ -26,6 +26,7 @@ class Parts:
         self.audit = Audit(agent, self.name, loop.config.interval)
         self.imagined: dict[str, float] = {}  # what unarmed targets would have been sent
         self.targets: list[str] = []  # of the last proposal
+        self.pieces_released = 0  # of the releases that took several
         self._offset_ns = system_clock() - clock()
         self._act_ns = 0
 
@@ -74,6 +75,21 @@ class Parts:
 
     def restore(self, targets: Sequence[str], permit: Permit, by: str = "") -> Readback:
         """Put the originals back, and forget the targets where that worked."""
+        values, most = np.full(len(targets), np.nan), self.rails.released_at_once
+        if len(targets) <= most:
+            return self._restore_piece(targets, permit, by)
+        faults: dict[str, str] = {}
+        for first in range(0, len(targets), most):
+            piece = slice(first, first + most)
+            answer = self._restore_piece(targets[piece], permit, by)
+            values[piece], faults = answer.values, faults | answer.faults
+            self.pieces_released += 1
+            if answer.faults and np.isnan(answer.values).all():  # the others would wait in vain too
+                silence = next(iter(answer.faults.values()))
+                return Readback(values, faults | dict.fromkeys(targets[piece.stop :], silence))
+        return Readback(values, faults)
+
+    def _restore_piece(self, targets: Sequence[str], permit: Permit, by: str) -> Readback:
         held = self.custody.holdings.held
         originals = column({target: held[target].original for target in targets}, targets)
         answer = self.outlet.release(targets, originals, permit)

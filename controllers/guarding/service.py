@@ -57,11 +57,13 @@ def keep_running(
     """This thread keeps the lease and the deadline. Orders and steps run in another."""
     worker: threading.Thread | None = None
     began_ns = next_beat_ns = elapsed_ns()
-    done_ns = None
+    done_ns, progress = None, guarded.progress
     while not stop.is_set():
         if elapsed_ns() >= next_beat_ns:
             next_beat_ns = elapsed_ns() + beat_ns
             guarded.attend()
+        if progress != (progress := guarded.progress):
+            began_ns = elapsed_ns()
         if worker and worker.is_alive():
             _enforce(guarded, elapsed_ns() - began_ns, deadline_ns)
         elif not guarded.leads:

@@ -55,7 +55,7 @@ def admission_loop(config: Config) -> Loop:
 
 
 class AdmissionLoop:
-    rails = Rails("held", 0, MOST_TASKS, resolution=1, whole=True)
+    rails = Rails("held", 0, MOST_TASKS, resolution=1, whole=True, released_at_once=2000)
     inputs = INPUTS
 
     def __init__(

@@ -268,6 +268,8 @@ def _order(url: str | None, loop: str, request: Request, wait: str) -> None:
             note(f"no controller runs {loop} now; waiting up to {wait} for one")
         order = give_order(connection, loop, request, wait_s)
         [status] = loop_statuses(connection, loop)
+    if order.outcome == "waiting" and order.action == "release" and status.owner:
+        raise RackloopError(f"order {order.number} is not done yet; its controller goes on with it")
     if order.outcome == "waiting":
         lapses = order.action in ("arm", "override")
         fate = "it lapses in a few minutes" if lapses else "the next one to start will"

@@ -14,6 +14,7 @@ from rackloop.client.connection import AgentError, Connection
 from rackloop.client.control import PATH, armed_inputs
 from rackloop.controllers.actuators.snmp_config import SnmpConfig
 from rackloop.controllers.controller import LoopSection
+from rackloop.controllers.guarding import service
 from rackloop.controllers.guarding.agent import RemoteAgent
 from rackloop.controllers.guarding.guarded import GuardedLoop
 from rackloop.controllers.guarding.service import keep_running
@@ -21,6 +22,7 @@ from rackloop.controllers.heartbeats import Heartbeat, Unit, WatchdogConfig, tel
 from rackloop.controllers.watchdog import Watchdog
 from rackloop.core.clock import MILLISECOND
 from rackloop.core.config import Duration, Secret
+from rackloop.core.control import STATE, Request, with_order
 from rackloop.core.errors import Damaged, Unavailable
 from tests.agent_process import AgentProcess, wait_until
 from tests.controllers.cooling_unit import BASE, WRITER, CoolingUnit
@@ -42,6 +44,49 @@ def test_a_step_that_hangs_is_called_off_and_then_ends_the_process():
         assert dials.values["a"] == 35 and "longer than 150ms" in guarded.problems["step"]
     finally:
         freed.set()
+
+
+def armed_for_release_in_pieces(agent):
+    dials = Dials(**dict.fromkeys("abcdef", 40))
+    loop = Toy(dials)
+    loop.rails = loop.rails._replace(released_at_once=2)
+    guarded = agent.guard(loop)
+    assert order(guarded, "arm", "a,b,c,d,e,f").count == 6
+    return guarded, dials
+
+
+def test_a_long_release_that_gets_on_does_not_count_as_hung(monkeypatch):
+    agent, stop, looked = MemoryAgent(), threading.Event(), threading.Semaphore(0)
+    guarded, dials = armed_for_release_in_pieces(agent)
+    pieces, release, enforce, elapsed_ns = [], dials.release, service._enforce, [0]
+
+    def slow_release(targets, *more):
+        for wait_ns in 0, 9:
+            elapsed_ns[0] += wait_ns
+            while looked.acquire(blocking=False):
+                pass
+            assert looked.acquire(timeout=60) and looked.acquire(timeout=60)
+        pieces.append(list(targets))
+        if len(pieces) == 3:
+            stop.set()
+        return release(targets, *more)
+
+    dials.release = slow_release
+    monkeypatch.setattr(service, "elapsed_ns", lambda: elapsed_ns[0])
+    monkeypatch.setattr(service, "_GLANCE_NS", MILLISECOND)
+    monkeypatch.setattr(service, "_enforce", lambda *given: enforce(*given) or looked.release())
+    request, state = Request(action="release"), STATE + guarded.name
+    agent.change_document(state, lambda it: with_order(it, request, "ada", agent.time_ns))
+    keep_running(guarded, 1, 10, stop)
+    assert (pieces, guarded.error) == ([["a", "b"], ["c", "d"], ["e", "f"]], None)
+
+
+def test_a_release_in_pieces_gives_up_at_one_without_any_answer():
+    guarded, dials = armed_for_release_in_pieces(MemoryAgent())
+    dials.silent = {"a", "c", "d"}
+    assert [*order(guarded, "release").faults] == ["a", "c", "d", "e", "f"]
+    dials.silent = set()
+    assert order(guarded, "release").count == 5
 
 
 def test_the_watchdog_is_told_what_is_armed_and_what_is_out_of_reach():
