@@ -6,6 +6,8 @@ one read what has changed, and a copy finds them all and tells by their digests 
 
 import contextlib
 import hashlib
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -34,6 +36,8 @@ class Documents:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._listed: tuple[int, dict[str, Listed]] = 0, {}
+        self._unlisted: deque[tuple[str, Listed]] = deque()
+        self._noting = threading.Lock()
 
     def read(self, name: str) -> Document:
         version, blob = self._backend.read_register(_register(name))
@@ -97,16 +101,26 @@ class Documents:
         return listed
 
     def _note(self, name: str, document: Document) -> None:
-        listed = Listed(document.version, hashlib.sha256(document.value).digest()[:8])
+        """Threads that come together share one swap of the list, where they would fight over it."""
+        own = name, Listed(document.version, hashlib.sha256(document.value).digest()[:8])
+        self._unlisted.append(own)
+        with self._noting:
+            self._list([own, *(self._unlisted.popleft() for _ in range(len(self._unlisted)))])
+
+    def _list(self, entries: list[tuple[str, Listed]]) -> None:
+        entries.sort(key=lambda entry: entry[1].version)
         for _ in range(_ATTEMPTS):
             version, listing = self._listing()
-            if name in listing and listing[name].version >= listed.version:
+            if not (news := dict(each for each in entries if _is_news(*each, listing))):
                 return
-            listing = listing | {name: listed}
-            if self._backend.swap_register(_LIST, version, wrap(listing)):
+            if self._backend.swap_register(_LIST, version, wrap(listing := listing | news)):
                 self._listed = version + 1, listing
                 return
         raise Unavailable("other agents keep changing the list of documents")
+
+
+def _is_news(name: str, listed: Listed, listing: Mapping[str, Listed]) -> bool:
+    return name not in listing or listing[name].version < listed.version
 
 
 def _register(name: str) -> str:

@@ -1,9 +1,15 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
 import pytest
 
 from rackloop.client.connection import AgentError, Connection
 from rackloop.client.documents import change_document, read_document
 from rackloop.core.errors import BadInput, Unavailable
-from rackloop.storage.documents import Documents
+from rackloop.storage.documents import Documents, Listed
+from rackloop.storage.envelope import unwrap
+from tests.agent_process import PATIENCE_SECONDS, wait_until
 from tests.storage.test_faults import Failing
 
 
@@ -39,3 +45,28 @@ def test_children_change_documents_through_the_agent(agent):
         assert read_document(other, "a") == (2, b"first second")
         with pytest.raises(AgentError, match="printable"):
             read_document(one, "a\n")
+
+
+def test_threads_that_come_together_share_a_swap_of_the_list(backend):
+    names, arrived = "abcdefgh", threading.Barrier(8, timeout=PATIENCE_SECONDS)
+    documents, lists = Documents(spied := Mock(wraps=backend)), []
+    for name in names:
+        documents.swap(name, 0, b"1")
+
+    def swap_register(name, version, value):
+        if name == "documents":
+            lists.append(version)
+            wait_until(lambda: len(lists) > 1 or len(documents._unlisted) + listed(value) == 8)
+        swapped = backend.swap_register(name, version, value)
+        if name != "documents":
+            arrived.wait()
+        return swapped
+
+    def listed(value):
+        return sum(each.version == 2 for each in unwrap(value, dict[str, Listed], "").values())
+
+    spied.swap_register = swap_register
+    with ThreadPoolExecutor(len(names)) as threads:
+        assert all(threads.map(lambda name: documents.swap(name, 1, b"2"), names))
+    assert Documents(backend).versions() == dict.fromkeys(names, 2)
+    assert len(lists) <= 2
