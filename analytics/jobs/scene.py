@@ -180,5 +180,7 @@ def scenes(
         return read(scene, rows), sensors.samples - before + 8 * scene.stays.size
 
     samples_each = series_each * (window.end_ns - window.start_ns + CONTEXT_NS) // (10 * SECOND)
+    if stored := sensors.sealed_samples(window):
+        samples_each = min(samples_each, 1 + stored // max(1, len(names)))
     every_node = np.arange(len(names), dtype=np.int32)
     return in_slices(read_slice, every_node, samples_each, 1, sensors.budget, _SLICE_SAMPLES)

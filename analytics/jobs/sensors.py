@@ -13,7 +13,7 @@ from rackloop.analytics.jobs.recipes import Recipe, Term, one_of, recipe_of
 from rackloop.analytics.jobs.spans import Window
 from rackloop.analytics.signals import GPU_POWER, POWER, Source
 from rackloop.core.arrays import Floats, Ids, Ints, Mask
-from rackloop.core.clock import DAY, MINUTE, SECOND
+from rackloop.core.clock import DAY, LATEST, MINUTE, SECOND
 from rackloop.core.grid import LOOKBACK_NS, Grid, Steps
 from rackloop.core.labels import LabelTable
 from rackloop.storage.gaps import CONTEXT_NS, LONGEST_STEP_NS
@@ -94,6 +94,13 @@ class Sensors:
         """0 unless the window's readings have expired."""
         days = self.store.days(window.start_ns, window.start_ns)
         return days[0].resolution_ns if days else 0
+
+    def sealed_samples(self, window: Window) -> int:
+        """Of all series on the window's day; 0 if it is too recent to tell, or has expired."""
+        days = self.store.days(window.start_ns, LATEST)
+        if len(days) < 3 or days[0].start_ns > window.start_ns or days[0].resolution_ns:
+            return 0
+        return days[0].samples
 
     def tariffs(self, window: Window) -> Floats:
         """The price and the intensity of a joule in each TARIFF_NS of the day; NaN if unknown."""

@@ -1,10 +1,12 @@
 """Stored summaries, and their correction."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from pytest import approx
 
-from rackloop.analytics.jobs import background, placements, summarising
+from rackloop.analytics.jobs import background, placements, scene, summarising
 from rackloop.core.errors import Damaged
 from rackloop.core.jobs import Job, JobUpdate, Queue
 from tests.jobs.energy_site import DAY_S, at, every, open_site
@@ -127,6 +129,15 @@ def test_the_runs_of_a_day_with_few_samples_share_a_batch(site, monkeypatch, thi
     batches = summarising.batches(site.sensors(), site.table.find(), site.clock())
     assert [len(batch) for batch in batches] == expected
     assert list(energies(site).values()) == approx([10_000] * 6)
+
+
+def test_the_nodes_of_an_old_day_with_few_samples_are_read_at_once(site, monkeypatch):
+    site.power("n1", [DAY_S, 2 * DAY_S], 100)
+    site.store.seal()
+    site.run("1", "n[1-100]", 0, 10 * 3600)
+    monkeypatch.setattr(scene, "Scene", spy := Mock(wraps=scene.Scene))
+    assert energies(site) == approx({"1": 360_000})
+    assert spy.call_count == 1
 
 
 def test_wide_runs_do_not_pile_up_in_memory(site, monkeypatch):
