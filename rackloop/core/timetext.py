@@ -148,7 +148,13 @@ def format_clock_time(time_ns: int, utc: bool = False) -> str:
 
 @lru_cache(1 << 14)
 def _utc_minute(minute: int) -> str:
-    return f"{_EPOCH + timedelta(minutes=minute):%Y-%m-%dT%H:%M}"
+    day, minute = divmod(minute, 24 * 60)
+    return f"{_utc_day(day)}T{minute // 60:02d}:{minute % 60:02d}"
+
+
+@lru_cache(1 << 10)
+def _utc_day(day: int) -> str:
+    return f"{_EPOCH + timedelta(days=day):%Y-%m-%d}"
 
 
 @lru_cache(1 << 14)
