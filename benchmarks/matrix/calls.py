@@ -26,6 +26,7 @@ from rackloop.core.hints import Hint
 from rackloop.core.job_queries import JobQuery
 from rackloop.core.operator_state import Health
 from rackloop.core.power import Cut, Reservation
+from tests.agent_process import wait_until
 
 _REGION = "never waits for the agent; see Applications"
 _REGIONS = "io_region start_io stop_io wait_region memory_bound_region safe_region"
@@ -92,6 +93,11 @@ def _active(rig):
     return "anomaly", models.read_model(rig.connection, "anomaly").active
 
 
+def _as_trainer(rig):
+    wait_until(lambda: models.is_trainer(rig.connection), "the lease")
+    return ()
+
+
 def _report(rig, timed):
     with rig.credential(rig.site.running[0], rig.site.hosts[0]).connect(600) as connection, timed():
         assert send_report(connection, Report("p", wants_attributes=True)).attributes
@@ -116,9 +122,9 @@ def application(name, expression):
 
 
 def _frame(rig):
-    """Twenty rows for each node, of twelve sensors that follow one load."""
+    """Ten rows for each node, of twelve sensors that follow one load."""
     if "frame" not in rig.kept:
-        rows, random = max(600, 20 * rig.site.nodes), np.random.default_rng(5)
+        rows, random = max(600, 10 * rig.site.nodes), np.random.default_rng(5)
         load = np.sin(np.arange(rows) / 17) + random.normal(0, 0.05, rows).cumsum() % 1
         values = 50 + load[:, None] * np.arange(1, 13) + random.normal(0, 0.3, (rows, 12))
         times = pd.date_range("2026-05-01", periods=rows, freq="10s", tz="UTC")
@@ -249,7 +255,7 @@ CELLS = [
     ),
     call("models.activate_version", _active, is_done),
     call("models.note_problem", lambda rig: ["classifier", secrets.token_hex()], is_done),
-    call("models.is_trainer"),
+    call("models.is_trainer", _as_trainer),
     call("documents.read_document", fixed("alert silences"), all),
     call(
         "documents.change_document",

@@ -53,7 +53,7 @@ CELLS = [
     page("job?id=$ended", "Wh"),
     page("alerts", "new fans"),
     page("loops?loop=power", "armed"),
-    page("cooling", "$rack"),
+    page("cooling", "Racks armed"),
     page("power", "udget"),
     page("models?model=anomaly", "anomaly"),
     page("query?query=node_load1", "series"),

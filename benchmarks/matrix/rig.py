@@ -161,6 +161,7 @@ class Rig(contextlib.ExitStack):
             self.backfill(name, span_ns)
         for name in LOOPS:
             self.controller.period(name)
+            self.controller.guards[name].attend()  # a beat tells of the decision
 
     def backfill(self, name, span_ns=MINUTE):
         operator, since_ns = self.operators[name], self._read_ns - span_ns + 1
