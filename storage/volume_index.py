@@ -72,7 +72,8 @@ class VolumeIndex(NamedTuple):
         return set((np.concatenate(found) % (1 << _VOLUME_BITS)).tolist()) if found else set()
 
     def jobs_in(self, volume: int) -> Ints:
-        return self.jobs[self.jobs % (1 << _VOLUME_BITS) == volume] >> _VOLUME_BITS
+        own: Ints = self.jobs[self.jobs % (1 << _VOLUME_BITS) == volume]
+        return own >> _VOLUME_BITS
 
     def possible(self, matchers: Sequence[Matcher]) -> set[int]:
         """The volumes that may have series which satisfy them all."""

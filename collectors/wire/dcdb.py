@@ -41,7 +41,9 @@ class DcdbDecoder:
     def __init__(self, naming: Naming, described: Iterable[Metadata] = ()) -> None:
         self._naming = naming
         self._described = {each.topic.encode(): _Described(each) for each in described}
-        self._plain_names = Memo(lambda topic: self._name(topic.decode(errors="replace"), {}))
+        self._plain_names: Memo[bytes, Name] = Memo(
+            lambda topic: self._name(topic.decode(errors="replace"), {})
+        )
 
     @property
     def metadata(self) -> list[Metadata]:

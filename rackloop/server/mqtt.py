@@ -113,7 +113,7 @@ class Subscriber:
     def _serve_connection(self) -> None:
         session = BulkSession(
             self._broker,
-            lambda message: self._take(message.topic.encode(), message.payload),
+            lambda message: self._take(message.topic.encode(), bytes(message.payload)),
             _KEEPALIVE_S,
             self._presence,
         )

@@ -43,7 +43,8 @@ def find_sync_lag_s(session: Session) -> float:
 
 def _lag_s(session: Session, node: Any) -> float:
     query = "SELECT name, value FROM system_views.settings WHERE name IN (%s, %s, %s)"
-    settings = dict(session.run(query, "commitlog_sync", _PERIOD, _LAG, host=node))
+    rows = session.run(query, "commitlog_sync", _PERIOD, _LAG, host=node)
+    settings = {row[0]: row[1] for row in rows}
     if settings.get("commitlog_sync") in ("batch", "group"):
         return 0.0
     period_ms = float(settings.get(_PERIOD) or _USUAL_PERIOD_MS)
