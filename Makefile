@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export OPENBLAS_NUM_THREADS ?= 1
 BENCHMARKS := ingest senders mqtt_senders influxdb pusher devices actuators queries pandas_client commands pages demo \
 	jobs_table job_series jobs_import job_aggregation job_energy checks operators models \
-	dashboards power job_predictions system_status schedule placement applications power_loop cooling restarts cassandra backends retention fleet faults \
+	dashboards power job_predictions system_status schedule placement applications power_loop cooling restarts cassandra matrix retention fleet faults \
 	soak
 
 .PHONY: run demo services test fuzz lint docs bench pusher-bundle constraints
