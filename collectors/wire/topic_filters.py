@@ -1,5 +1,7 @@
 """MQTT topic filters: `+` stands for one level, and a final `#` for any number, even none."""
 
+import functools
+import re
 from collections.abc import Iterable
 
 from rackloop.core.errors import BadInput
@@ -19,7 +21,15 @@ def check_filter(topic_filter: str) -> None:
 
 
 def matches(topic_filter: str, topic: str) -> bool:
-    return _covering(topic_filter, topic) is not None
+    return _pattern(topic_filter).fullmatch(topic) is not None
+
+
+@functools.cache  # filters come from the config alone
+def _pattern(topic_filter: str) -> re.Pattern[str]:
+    levels = ["[^/]*" if level == "+" else re.escape(level) for level in topic_filter.split("/")]
+    if not topic_filter.endswith("#"):
+        return re.compile("/".join(levels))
+    return re.compile("/".join(levels[:-1]) + ("(?:/.*)?" if levels[:-1] else ".*"), re.DOTALL)
 
 
 def without_overlap(filters: Iterable[str]) -> list[str]:

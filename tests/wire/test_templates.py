@@ -30,6 +30,13 @@ def test_filters_match_as_in_paho():
         assert matches(topic_filter, topic) == topic_matches_sub(topic_filter, topic)
 
 
+def test_only_the_wildcards_of_a_filter_are_special():
+    odd = ["a.b", "axb", "(a", "a\n", "a", "a\\", "[^/]*"]
+    for level, topic in itertools.product(odd, paths(odd, 2)):
+        for topic_filter in level, f"{level}/#", f"+/{level}", "+", "#":
+            assert matches(topic_filter, topic) == topic_matches_sub(topic_filter, topic)
+
+
 def test_each_wanted_topic_matches_exactly_one_of_the_filters_that_are_subscribed():
     for wanted in zip(FILTERS, FILTERS[7::3] * 4, FILTERS[::-5] * 6, strict=False):
         apart = without_overlap(wanted)
