@@ -9,16 +9,19 @@ from operator import itemgetter
 import numpy as np
 
 from rackloop.collectors.wire.line_protocol import LineOptions, LineParser
-from rackloop.collectors.wire.messages import ENTRY_BYTES, MEMO_BYTES, Decoded, Memo, Message, Name
+from rackloop.collectors.wire.line_strings import Strings
+from rackloop.collectors.wire.messages import ENTRY_BYTES, MEMO_BYTES, Decoded, Message, Name
 from rackloop.collectors.wire.templates import Naming, with_labels
 from rackloop.core.arrays import Ids
 from rackloop.core.clock import EARLIEST
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Samples
-from rackloop.core.series import NAME, TEXT, key_labels
+from rackloop.core.series import NAME, key_labels
+from rackloop.core.sized_cache import SizedCache
 
 _MARK = 0  # the spelling of the rows that say where a message starts
+_SHARED_BYTES = 4 << 20
 
 
 class LineDecoder:
@@ -42,12 +45,10 @@ class LineDecoder:
             faults.refused[cause] = faults.refused.get(cause, 0) + count
         faults.refusals += receipt.refusals
 
-        texts: tuple[str, ...] = ()
-        if events:
-            spellings, times, texts = zip(*events, strict=True)
-            strings = Samples.of(np.array(spellings), np.array(times), np.arange(len(texts)))
-            strings.kinds.fill(TEXT)
-            samples = Samples.join([samples, strings])
+        texts: list[str] = []
+        if isinstance(events, Strings):
+            texts = events.texts()
+            samples = Samples.join([samples, events.rows._replace(bits=np.arange(len(texts)))])
         is_mark = samples.series == _MARK
         message_of_row = (np.cumsum(is_mark)[~is_mark] - 1) % len(messages)
         samples = samples.take(~is_mark)
@@ -62,23 +63,49 @@ class LineDecoder:
 
     def _forget(self) -> None:
         self._parser = LineParser(self._number)
-        self._spellings = [Name(self._mark)]
+        self._spellings = [(self._mark, 0)]  # keys and splits
         self._spelt_bytes = 0
-        self._names = Memo(self._name)
+        self._names = SizedCache(self._name, _size_of_name, MEMO_BYTES)
+        # The fields of a line share their tags, and the lines of a message their topic.
+        self._labels = SizedCache(self._joined_labels, _size_of_labels, _SHARED_BYTES)
+        self._added = SizedCache(self._topic_labels, _size_of_added, _SHARED_BYTES)
 
     def _number(self, keys: Keys, _host: str) -> Ids:
-        faults, text = keys.faults(), keys.text.tobytes()
-        numbers = (-faults).astype(np.int32)
+        faults, text, offsets = keys.faults(), keys.text.tobytes(), keys.offsets.tolist()
+        numbers, splits, rows = (-faults).astype(np.int32), keys.splits.tolist(), []
+        known = len(self._spellings)
         for row in np.flatnonzero(faults == 0).tolist():
-            key = text[keys.offsets[row] : keys.offsets[row + 1]]
+            key = text[offsets[row] : offsets[row + 1]]
             if not key.startswith(self._mark):
-                numbers[row] = len(self._spellings)
-                self._spellings.append(Name(key, int(keys.splits[row])))
-                self._spelt_bytes += ENTRY_BYTES + len(key)
+                rows.append(row)
+                self._spellings.append((key, splits[row]))
+        numbers[rows] = np.arange(known, len(self._spellings))
+        self._spelt_bytes += ENTRY_BYTES * len(rows) + offsets[-1]
         return numbers
 
     def _name(self, spelt: tuple[bytes, int]) -> Name:
         key, split = self._spellings[spelt[1]]
-        own = key_labels(key)
-        _, added = self._naming.name(spelt[0].decode(errors="replace"))
-        return Name.of(own.pop(NAME), with_labels(own, added), split)
+        metric, nul, tags = key.partition(b"\0")
+        return Name(metric + self._labels[spelt[0], nul + tags], split)
+
+    def _joined_labels(self, spelt: tuple[bytes, bytes]) -> bytes:
+        """The key of a metric without a name, with its topic's labels."""
+        topic, tags = spelt
+        own = key_labels(tags)
+        del own[NAME]
+        return Name.of("", with_labels(own, self._added[topic])).key
+
+    def _topic_labels(self, topic: bytes) -> dict[str, str]:
+        return self._naming.name(topic.decode(errors="replace"))[1]
+
+
+def _size_of_name(spelt: tuple[bytes, int], name: Name) -> int:
+    return ENTRY_BYTES + len(spelt[0]) + len(name.key)
+
+
+def _size_of_labels(spelt: tuple[bytes, bytes], labels: bytes) -> int:
+    return ENTRY_BYTES + sum(map(len, spelt)) + len(labels)
+
+
+def _size_of_added(topic: bytes, labels: dict[str, str]) -> int:
+    return ENTRY_BYTES + len(topic) + sum(map(len, labels.values()))

@@ -1,8 +1,7 @@
 """InfluxDB line protocol, parsed straight into sample columns."""
 
 import codecs
-import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from rackloop.collectors.wire import line_scanner as scanner
 from rackloop.collectors.wire.counting import check_count
 from rackloop.collectors.wire.line_keys import field_keys, key_bytes
+from rackloop.collectors.wire.line_strings import Strings
 from rackloop.core import limits
 from rackloop.core.arrays import Bytes, Ids, grown
 from rackloop.core.causes import Cause
@@ -18,7 +18,7 @@ from rackloop.core.errors import BadInput, TooLarge
 from rackloop.core.interner import Interner
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import LISTED_REFUSALS, Receipt, Refusal
-from rackloop.core.samples import Admitted, Event, Samples
+from rackloop.core.samples import Admitted, Samples
 from rackloop.core.series import TEXT
 from rackloop.core.series_ids import REMEMBERED_JOB_SERIES, count_of_jobs
 from rackloop.core.words import PADDING
@@ -38,7 +38,6 @@ PRECISIONS = {
 # Gives each key its series, or minus the Cause of its refusal; the text is the token's host.
 Register = Callable[[Keys, str], Ids]
 
-_STRING_ESCAPE = re.compile(r'\\([\\"])')
 _USUAL_BODY_BYTES = 4 << 20
 _SHORTEST_FIELD = len("a=1,")
 _SPARE_TOKENS = 1 << 20
@@ -97,7 +96,7 @@ class LineParser:
             self._explain(body, options, receipt)
         if self._tally[scanner.TEXT_ROWS]:
             is_text = samples.kinds == TEXT
-            return Admitted(samples.take(~is_text), receipt, _events(body, samples.take(is_text)))
+            return Admitted(samples.take(~is_text), receipt, Strings(body, samples.take(is_text)))
         if room is self._samples:
             samples = Samples._make(column.copy() for column in samples)
         return Admitted(samples, receipt)
@@ -195,12 +194,3 @@ def _precision_advice(stamp: bytes, options: LineOptions) -> str:
     fitting = fitting_precision(stamp.split()[0])
     advice = f"; precision={fitting} would fit" if fitting else ""
     return f" (read as {options.precision or 'ns'}{advice})"
-
-
-def _events(body: bytes, strings: Samples) -> Iterator[Event]:
-    """Made as they are read, since most repeat the last text and are dropped at once."""
-    for first in range(0, strings.size, _AT_ONCE):
-        columns = (column[first : first + _AT_ONCE].tolist() for column in strings[:3])
-        for series, time_ns, span in zip(*columns, strict=True):
-            text = body[span >> 32 : span & 0xFFFFFFFF].decode()
-            yield Event(series, time_ns, _STRING_ESCAPE.sub(r"\1", text) if "\\" in text else text)

@@ -1,6 +1,7 @@
 """Samples as columns: in any order (`Samples`), or series by series in time order (`Runs`)."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,12 @@ class Event(NamedTuple):
     series: int
     time_ns: int
     text: str
+
+
+def events_of(rows: Samples, texts: Iterable[str]) -> Iterator[Event]:
+    """One for each row. Calling Event itself would take three times as long."""
+    fields = zip(rows.series.tolist(), rows.times.tolist(), texts, strict=True)
+    return map(tuple.__new__, itertools.repeat(Event), fields)
 
 
 class Admitted(NamedTuple):

@@ -17,7 +17,7 @@ from rackloop.core.counters import Counters
 from rackloop.core.errors import TooLarge
 from rackloop.core.keys import Keys
 from rackloop.core.receipt import Receipt, Refusal
-from rackloop.core.samples import Admitted, Event, Samples
+from rackloop.core.samples import Admitted, Samples, events_of
 from rackloop.core.series import TEXT, format_series, key_labels
 from rackloop.server.subscription_config import SubscriptionConfig
 from rackloop.storage.admission import admit
@@ -151,7 +151,7 @@ class Admission:
 
     def admit(self, decoded: Decoded, now_ns: int, oldest_ns: int) -> Admitted:
         names, rows, texts = decoded
-        are_texts = len(texts) == rows.size  # which come too seldom to be worth remembering
+        are_texts = (rows.kinds == TEXT).all()  # which come too seldom to be worth remembering
         ids = self._register(names) if are_texts else self._series_of(names)
         named = rows._replace(series=ids[rows.series])
         samples, receipt, _ = admit(
@@ -160,8 +160,8 @@ class Admission:
         if not texts:
             return Admitted(samples, receipt)
         is_text = samples.kinds == TEXT
-        series, times, numbers = (column[is_text].tolist() for column in samples[:3])
-        events = list(map(Event, series, times, map(texts.__getitem__, numbers)))
+        strings = samples.take(is_text)
+        events = list(events_of(strings, map(texts.__getitem__, strings.bits.tolist())))
         return Admitted(samples.take(~is_text), receipt, events)
 
     def _series_of(self, names: Sequence[Name]) -> Ids:

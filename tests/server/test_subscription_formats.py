@@ -307,6 +307,13 @@ def test_lines_get_the_labels_of_their_topics(site):
     ]
 
 
+def test_a_topic_that_cannot_be_a_label_is_refused_and_costs_no_other(site):
+    line = f"m,core=1 v=1i,w=2i {T}".encode()
+    site.take(("lines/n\t1", line), ("lines/n2", line))
+    assert site.lines() == [f"m,core=1,host=n2 v=1i {T}", f"m,core=1,host=n2 w=2i {T}"]
+    assert site.refused == {"bad_text": 2}
+
+
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
