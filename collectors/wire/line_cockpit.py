@@ -61,7 +61,11 @@ def _clear_of(name: bytes, taken: dict[bytes, bytes]) -> bytes:
 
 def precision_of(body: bytes) -> str:
     """A sink has one precision, and does not say which. The last timestamp shows it."""
-    stamp = body[-32:].rstrip().rpartition(b" ")[2]
+    return _precision_of_stamp(body[-32:].rstrip().rpartition(b" ")[2])
+
+
+@functools.lru_cache(64)  # a fleet's writes have the same few
+def _precision_of_stamp(stamp: bytes) -> str:
     return (stamp.isdigit() and fitting_precision(stamp)) or "s"
 
 
