@@ -129,6 +129,6 @@ async def _body(request: web.Request, kind: type[T]) -> T:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
             return msgspec.json.decode(await request.read(), type=kind)
     except TimeoutError:
-        raise Refused(503, "stalled", "the body stalled") from None
+        raise Refused(503, "stalled", f"the body took over {_BODY_TIMEOUT_S:g} s") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not a {kind.__name__.lower()}: {error}") from None

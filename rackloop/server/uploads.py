@@ -90,7 +90,8 @@ class _BodyReader:
                         timer.reschedule(loop.time() + seconds)
         except TimeoutError:
             # Not 408, after which Telegraf would drop its batch.
-            raise Refused(503, "stalled", f"the upload stalled for {seconds:g} s") from None
+            why = f"the upload stalled: under {PROGRESS_BYTES >> 10} KiB came in {seconds:g} s"
+            raise Refused(503, "stalled", why) from None
         except (OSError, HttpProcessingError, web.RequestPayloadError):
             raise Refused(400, "incomplete", "the body broke off; nothing was stored") from None
         return b"".join(pieces)
@@ -113,7 +114,8 @@ class _BodyReader:
         self._uploads.held_bytes += len(piece)
         check_size(self._size)
         if self._uploads.held_bytes > HELD_BYTES:
-            raise Refused(503, "overload", "too many bytes are being written at once; try again")
+            why = f"over {HELD_BYTES >> 20} MiB of bodies are being written at once; try again"
+            raise Refused(503, "overload", why)
         return piece
 
 

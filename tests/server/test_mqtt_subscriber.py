@@ -11,13 +11,14 @@ import msgspec
 import pytest
 
 from rackloop.collectors.sender import Sender
+from rackloop.collectors.transport import TooLarge
 from rackloop.collectors.wire import topics
 from rackloop.collectors.wire.frames import Delivery, Frame, Rejection, Schema, Vector
 from rackloop.core.clock import system_clock
 from rackloop.core.counters import Counters
 from rackloop.core.errors import Unavailable
 from rackloop.core.series import series_key
-from rackloop.server import mqtt, mqtt_frames
+from rackloop.server import mqtt, mqtt_frames, mqtt_stream
 from rackloop.server.ingest import Ingest
 from rackloop.server.mqtt import Subscriber
 from rackloop.storage.config import StoreConfig
@@ -196,16 +197,30 @@ def test_a_filling_queue_turns_away_backlog_first_and_then_everything(
             stack.callback(agent.gate.set)
             waiting = [pool.submit(send, broker, "a", [1])]
             assert agent.entered.wait(60)
-            with pytest.raises(Unavailable, match="too many deliveries"):
-                send(broker, "b", range(10))
+            with pytest.raises(Unavailable, match=r"too many deliveries.*backlog is \d+ MiB"):
+                send(broker, "b", range(5))
             waiting.append(pool.submit(send, broker, "c", [1]))
             wait_until(lambda: agent.subscriber.gauges()["rackloop_mqtt_messages_total"] == 3)
-            with pytest.raises(Unavailable, match="too many deliveries"):
+            with pytest.raises(Unavailable, match=r"too many deliveries.*limit is \d+ MiB"):
                 send(broker, "d", [1])
         assert not any(future.result().refused for future in waiting)
 
     agent.run(scenario)
     assert (agent.samples, refused(agent.counters, "overload")) == (2, 2)
+
+
+def test_a_message_that_is_too_large_to_read_is_refused_as_that(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt_stream, "LARGEST_BYTES", 1000)
+    agent = GatedAgent(broker, tmp_path / "data")
+    agent.gate.set()
+
+    def scenario():
+        with pytest.raises(TooLarge, match="a message may have"):
+            send(broker, "a", range(100))
+        assert not send(broker, "a", [1]).refused
+
+    agent.run(scenario)
+    assert (agent.samples, refused(agent.counters, "too_large")) == (1, 1)
 
 
 SHAPES = {

@@ -115,7 +115,7 @@ def test_too_many_bytes_in_flight_give_503_until_they_are_gone(agent):
         wait_until(lambda: held(agent) == HELD_BYTES - count, "the bodies to arrive")
         answer = write(agent, line)
         assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
-        assert "try again" in answer.json["error"]
+        assert "over 128 MiB of bodies" in answer.json["error"]
         assert refused(agent, "overload") >= 1
         assert call(agent, "POST", "/api/v1/write", bytes(100)).status == 503
     wait_until(lambda: held(agent) == 0, "the bodies to be let go")
@@ -144,5 +144,5 @@ def test_a_stalled_upload_is_told_to_try_again(tmp_path):
             connection.send(b"stalled value=1\n")
             answer = answer_on(connection)
         assert answer.status == 503
-        assert "stalled" in answer.json["error"]
+        assert "stalled: under 64 KiB came in" in answer.json["error"]
         assert (refused(agent, "stalled"), held(agent)) == (1, 0)
