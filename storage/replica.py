@@ -187,7 +187,7 @@ class Replica:
         self._usable, self._sequence = True, self._sequence + len(records)
         self._untaken_samples += samples.size + len(events)
         if not self._backend.shared and self.picture.manifest is self._manifest:
-            self._take(self._stamp)
+            self._take(self._stamp, (records[0], samples))
         elif not self._backend.shared or self._untaken_samples >= _WAITING_SAMPLES:
             self.catch_up()
         return True
@@ -228,7 +228,8 @@ class Replica:
         self._recent = RecentRecords()
         self._repeats.forget()
 
-    def _take(self, stamp: int) -> None:
+    def _take(self, stamp: int, written: tuple[Record, Samples] | None = None) -> None:
+        """`written` is a write's first record and all its samples, to spare their unpacking."""
         if self._backend.shared and any(map(self._lacks_series, self._follower.waiting())):
             self._catalogue.catch_up()
         for journal, record in self._follower.take(stamp):
@@ -240,6 +241,8 @@ class Replica:
             if self._backend.shared:
                 for samples, events in self._recent.add(journal, record):
                     self.heads.add(samples, events)
+            elif written and record is written[0] and record.size == written[1].size:
+                self.heads.add(written[1], record.events)
             else:
                 self.heads.add(record.samples(), record.events)
             if journal != self._journal:

@@ -50,6 +50,20 @@ def test_any_history_equals_a_dictionary(site, seed):
     assert site.count("rackloop_store_compactions_total")
 
 
+def test_a_writer_keeps_its_arrays_and_may_use_them_again(site):
+    store, naive = site.open(), NaiveStore()
+    naive.write(batch := random_batch(np.random.default_rng(0))._replace(events=()))
+    series = store.catalogue.register(Keys.of(batch.keys))[batch.samples.series]
+    original = batch.samples._replace(series=series)
+    lent = Samples._make(column.copy() for column in original)
+    store.commit(lent)
+    assert all(map(np.array_equal, lent, original))
+    for column in lent:
+        column.fill(0)
+    store.catch_up()
+    assert contents(store) == naive.contents()
+
+
 def test_long_series_and_many_blocks(site, monkeypatch):
     monkeypatch.setattr(directory, "PAGE_ENTRIES", 4)
     rng, store = np.random.default_rng(0), site.open()
