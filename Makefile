@@ -49,7 +49,7 @@ pusher-bundle:
 
 # Pins whatever .venv holds.
 constraints:
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	pins=$$($(BIN)/pip freeze --exclude-editable) && echo "$$pins" > constraints.txt
 
 # Not $(BIN)/python, which a failed attempt leaves behind.
 $(BIN)/pip:

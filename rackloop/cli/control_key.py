@@ -1,8 +1,8 @@
 """`rackloop control key`."""
 
-import os
 from pathlib import Path
 
+from rackloop.cli.output_file import replacing
 from rackloop.cli.terminal import counted
 from rackloop.core.commands import SHORTEST_SECRET, node_key
 from rackloop.core.errors import BadInput
@@ -44,8 +44,6 @@ def key(hosts: str, /, *, secret: Path, into: Path | None = None) -> None:
         return
     into.mkdir(0o700, parents=True, exist_ok=True)
     for name in names:
-        path = into / f"{name}.key"
-        path.unlink(missing_ok=True)  # others may be able to read the old file
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            print(node_key(text, name).hex(), file=file)
+        with replacing(into / f"{name}.key", 0o600) as file:
+            file.write(f"{node_key(text, name).hex()}\n".encode())
     print(f"wrote {counted(len(names), 'key')} to {into}")

@@ -1,7 +1,6 @@
 """rackloop export."""
 
 import gzip
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,6 +10,7 @@ from typing import IO, Annotated, Literal, cast
 from cyclopts import Parameter
 
 from rackloop.cli.options import Url, time_range
+from rackloop.cli.output_file import open_output
 from rackloop.cli.progress import progress
 from rackloop.cli.terminal import counted, note, printable_lines
 from rackloop.cli.why_empty import why_empty
@@ -60,11 +60,11 @@ def export(
     format
         Default: csv or parquet if the output's name says so, else line.
     output
-        A file, which appears only once it is complete; gzipped if it ends in .gz.
+        A file, which appears only once it is complete, and never empty; gzipped if it ends in .gz.
         Default: standard output.
     """
     start_ns, end_ns = time_range(since, until, system_clock())
-    if output == Path("-"):
+    if output in (Path("-"), Path("/dev/stdout")):
         output = None
     suffix = Path(output.name.lower().removesuffix(".gz")).suffix if output else ""
     if suffix in _OTHER_FORMATS:
@@ -82,19 +82,22 @@ def export(
         else:
             texts = download(connection, selector, start_ns, end_ns, file_format)
             pieces = ((text, text.count(b"\n")) for text in texts)
-        if output:
-            with _replacing(output) as file:
-                lines = _copy(pieces, file)
-        else:
-            lines = _show(pieces) if is_shown else _copy(pieces, sys.stdout.buffer)
-        if not lines:
-            start_ns = EARLIEST if start_ns is None else start_ns
-            end_ns = LATEST if end_ns is None else end_ns
-            why = why_empty(connection, selector, start_ns, end_ns, if_virtual=_NOT_STORED)
-            note(f"Nothing to export. {why}")
-        elif output:
-            noun = "row" if file_format == "parquet" else "line"
-            note(f"Wrote {counted(lines, noun)} to {output}.")
+
+        def why_nothing() -> str:
+            ends_ns = (
+                EARLIEST if start_ns is None else start_ns,
+                LATEST if end_ns is None else end_ns,
+            )
+            return why_empty(connection, selector, *ends_ns, if_virtual=_NOT_STORED)
+
+        if not output:
+            if not (_show(pieces) if is_shown else _copy(pieces, sys.stdout.buffer)):
+                note(f"Nothing to export. {why_nothing()}")
+            return
+        with _writing(output) as file:
+            if not (lines := _copy(pieces, file)):
+                raise BadInput(f"nothing to export, so {output} was not written. {why_nothing()}")
+    note(f"Wrote {counted(lines, 'row' if file_format == 'parquet' else 'line')} to {output}.")
 
 
 def _copy(pieces: Iterable[_Piece], file: IO[bytes]) -> int:
@@ -121,27 +124,10 @@ def _show(pieces: Iterable[_Piece]) -> int:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A failure leaves whatever was at `path` as it was."""
-    if path.exists() and not path.is_file():  # a pipe or a device
-        with path.open("wb") as file:
+def _writing(path: Path) -> Iterator[IO[bytes]]:
+    with open_output(path) as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile(path.name, "wb", _QUICK_GZIP, file) as packed:
+                yield cast(IO[bytes], packed)
+        else:
             yield file
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            if path.suffix.lower() == ".gz":
-                with gzip.GzipFile(path.name, "wb", _QUICK_GZIP, file) as packed:
-                    yield cast(IO[bytes], packed)
-            else:
-                yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)

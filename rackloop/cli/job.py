@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from rackloop.cli.options import Url, Utc, time_range
+from rackloop.cli.output_file import open_output
 from rackloop.cli.terminal import counted, note, print_as_json, print_lines
 from rackloop.client.connection import AgentError, Connection
 from rackloop.client.job_reports import PATIENCE_S, job_page, job_report
@@ -76,8 +77,6 @@ def job(
 
 
 def _save(path: Path, page: bytes) -> None:
-    try:
-        path.write_bytes(page)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    with open_output(path) as file:
+        file.write(page)
     note(f"Saved the report as {path}.")

@@ -193,6 +193,22 @@ def test_an_export_takes_no_name_that_belies_it(run, tmp_path, name):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("name", ["a.lp", "a.csv", "a.csv.gz", "a.parquet"])
+@pytest.mark.parametrize("choice", [["no_such_metric"], ["power", "--since", "1h"]])
+def test_an_export_of_nothing_fails_and_leaves_the_file(run, tmp_path, name, choice):
+    (tmp_path / name).write_text("older")
+    assert "nothing to export" in run("export", *choice, "-o", tmp_path / name, status=1).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]
+
+
+def test_an_export_to_dev_stdout_does_not_replace_what_the_shell_appends_to(module_agent, tmp_path):
+    (path := tmp_path / "all.lp").write_text("older\n")
+    command = [sys.executable, "-m", "rackloop", "export", "big", "-o", "/dev/stdout"]
+    with path.open("a") as file:
+        subprocess.run(command, env=module_agent.env, stdout=file, check=True)
+    assert path.read_text().startswith("older\nbig,host=n2 ")
+
+
 def test_an_export_of_a_virtual_sensor_points_to_query(run):
     assert "rackloop query" in run("export", "signal:power_watts").stderr
 

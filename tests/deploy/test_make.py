@@ -19,3 +19,9 @@ def test_a_venv_without_pip_is_made_anew(tmp_path):
         (tmp_path / name).touch()
     plan = subprocess.check_output([*MAKE, "--dry-run", "run"], cwd=tmp_path, text=True)
     assert "-m venv --clear .venv" in plan
+
+
+def test_the_pins_stay_if_there_is_no_venv_to_take_new_ones_from(tmp_path):
+    (tmp_path / "constraints.txt").write_text("numpy==2\n")
+    assert subprocess.run([*MAKE, "constraints"], cwd=tmp_path, capture_output=True).returncode
+    assert (tmp_path / "constraints.txt").read_text() == "numpy==2\n"
