@@ -22,13 +22,14 @@ from rackloop.core.errors import BadInput
 from rackloop.core.power import Budget, Cut, PowerStatus, Scope
 from rackloop.core.timetext import format_clock_time, parse_duration
 
-_WATTS = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(W|kW|MW|)")
-_FACTORS = {"": 1, "W": 1, "kW": 1e3, "MW": 1e6}
+# A bare 8 that was meant as kW would put every node at its lowest cap, and requeue jobs.
+_WATTS = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(W|kW|MW)")
+_FACTORS = {"W": 1, "kW": 1e3, "MW": 1e6}
 _TITLES = ("", "budget", "caps", "measured", "least", "for reboots", "reserved")
 
 
 def budget(
-    watts: Annotated[str | None, Parameter(help="Cut to this, such as 30kW or 30000.")] = None,
+    watts: Annotated[str | None, Parameter(help="Cut to this, such as 30kW or 800W.")] = None,
     /,
     *,
     rack: Annotated[str | None, Parameter(help="A rack's budget, not the cluster's.")] = None,
@@ -78,7 +79,7 @@ def budget(
 
 def _cut(watts: str, scope: Scope, name: str, lasts: str | None) -> Cut:
     if not (found := _WATTS.fullmatch(watts)):
-        raise BadInput(f"{watts!r} is not a power; write one like 30000, 30kW or 1.2MW")
+        raise BadInput(f"{watts!r} is not a power; write one with its unit: 800W, 30kW or 1.2MW")
     until_ns = None if lasts is None else min(time.time_ns() + parse_duration(lasts), LATEST)
     try:
         return Cut(

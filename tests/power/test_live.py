@@ -132,7 +132,9 @@ def test_an_operator_and_a_scheduler_change_the_budget_of_a_running_loop(
 
         budget("0.8kW", lasts="1h")
         assert 790 < sum(period()) <= 800
-        budget("150", rack="front")
+        with pytest.raises(BadInput, match="with its unit"):
+            budget("8")
+        budget("150W", rack="front")
         assert "cannot go below 200 W" in capsys.readouterr().err
         assert period()[:2] == [100, 100]
         budget()
