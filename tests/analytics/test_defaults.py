@@ -201,6 +201,29 @@ def test_healthy_hosts_and_absent_series_raise_nothing(troubled, local):
     assert local.states(0, 3) == {}
 
 
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [
+        ("CoolantFlowLow", "coolant_flow_liters_per_minute"),
+        ("CoolantFlowLow", "redfish_liquid_flow_liters_per_minute"),
+        ("CoolantPressureLow", "coolant_pressure_pascals"),
+    ],
+)
+def test_a_pump_that_was_off_for_most_of_the_record_is_seen_to_run_again(local, name, metric):
+    put(local, metric, [80] * 2 + [-0.0] * 200 + [80] * 9, [-60, *range(210)], host="mended")
+    put(local, metric, [0, -0.1] * 105, range(210), host="spare")
+    run(local, name, 0, 209)
+    firing = local.table('ALERTS{alertstate="firing"}', 199, 203, by="host")
+    assert firing == {"mended": [1, 1, None, None, None]}
+
+
+def test_a_flow_meter_that_is_gone_does_not_keep_its_rack_capped_for_ever(local):
+    put(local, "coolant_flow_liters_per_minute", [80, 80, 0, 0], [-60, 0, 1, 2], host="old")
+    run(local, "CoolantFlowLow", 0, 1455)
+    assert local.table("ALERTS", 1430, 1430, by="host") == {"old": [1]}
+    assert not local.table("ALERTS", 1455, 1455, by="host")
+
+
 def test_every_default_has_a_case_and_a_row_in_the_manual():
     assert {name for name, _ in CASES} | {"StoreDiskFilling", "SubscriptionDown"} == set(CHECKS)
     manual = (Path(__file__).parents[2] / "docs/checks.md").read_text()
