@@ -62,8 +62,8 @@ def keep_running(
         if elapsed_ns() >= next_beat_ns:
             next_beat_ns = elapsed_ns() + beat_ns
             guarded.attend()
-        if progress != (progress := guarded.progress):
-            began_ns = elapsed_ns()
+        if guarded.progress != progress:
+            began_ns, progress = elapsed_ns(), guarded.progress
         if worker and worker.is_alive():
             _enforce(guarded, elapsed_ns() - began_ns, deadline_ns)
         elif not guarded.leads:
