@@ -5,7 +5,7 @@ import json
 import os
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlencode, urlsplit
@@ -15,6 +15,7 @@ from rackloop.core.certificates import remedy_for
 from rackloop.core.errors import BadInput, RackloopError, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8086"
+_HUNG_UP = (ConnectionError, ssl.SSLEOFError)
 _CHUNK_BYTES = 1 << 20
 
 Params = Mapping[str, str | int | Sequence[str] | None]  # None leaves a parameter out
@@ -123,11 +124,13 @@ class Connection:
     def _send(
         self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
     ) -> http.client.HTTPResponse:
-        reused = self._http.sock is not None
+        if not (reused := self._http.sock is not None):
+            self._http.connect()
         try:
-            self._http.request(method, target, body, headers)
+            with suppress(*_HUNG_UP):  # a proxy may refuse a body, and not wait for its end
+                self._http.request(method, target, body, headers)
             return self._http.getresponse()
-        except (ConnectionError, ssl.SSLEOFError):
+        except _HUNG_UP:
             if not reused:
                 raise
         # The agent closed the connection while it lay idle.

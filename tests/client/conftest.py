@@ -10,9 +10,10 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.client_address, self.path, self.headers, body))
         status, content, headers = self.server.answers.pop(0)
+        length = 0 if headers.pop("unread", False) else int(self.headers.get("Content-Length", 0))
+        body = self.rfile.read(length)
+        self.server.requests.append((self.client_address, self.path, self.headers, body))
         self.close_connection = headers.pop("hang up", False)
         self.send_response(status)
         for name, value in ({"Content-Length": len(content)} | headers).items():

@@ -58,6 +58,13 @@ def test_refusals(server, connection, status, body, message):
     assert "s3cret" not in str(caught.value)
 
 
+def test_a_refusal_is_heard_from_a_proxy_that_hangs_up_on_the_body(server, connection):
+    server.answers += [(413, b"", {"unread": True, "hang up": True}), (200, b"a", {})]
+    with pytest.raises(AgentError, match="413"):
+        connection.request("POST", "/x", body=bytes(32 << 20))
+    assert connection.request("POST", "/x", body=b"1") == b"a"
+
+
 def test_no_agent_there(server):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
