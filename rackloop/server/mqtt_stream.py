@@ -5,6 +5,7 @@ to answer it, so the packets that arrive are cut from a buffer here.
 """
 
 import contextlib
+import math
 import socket
 import ssl
 import time
@@ -27,7 +28,8 @@ _EXPIRY_S = 7 * 86_400
 _TIMEOUT_S = 5.0
 _KEEPALIVE_S = 30
 _PING_S = 3.0
-_HEAD_BYTES = (1 << 16) + 16  # holds any topic, and the packet's id after it
+_TOPIC_BYTES = 0xFFFF
+_HEAD_BYTES = _TOPIC_BYTES + 16  # holds any topic, and the packet's id after it
 _PINGREQ, _PUBACK, _DISCONNECT = b"\xc0\x00", b"\x40\x02", b"\xe0\x00"
 _RETAIN, _QOS = 1, 6
 _MESSAGE_EXPIRY = b"\x02"
@@ -90,14 +92,25 @@ class BulkSession(Session):
             self._pinged_s = self._pinged_s or self._sent_s
 
     def post_all(self, messages: Iterable[tuple[str, bytes]]) -> None:
-        """Publish without waiting, and without knowing whether they arrive."""
-        self._send(b"".join([_publish_packet(*message) for message in messages]))
+        """Publish without waiting, and without knowing whether they arrive.
+
+        What is too long for MQTT or the broker is left out, since it would end the connection.
+        """
+        packets = [
+            _publish_packet(name, payload)
+            for topic, payload in messages
+            if len(name := topic.encode()) <= _TOPIC_BYTES
+        ]
+        most = self._largest_packet or math.inf
+        self._send(b"".join([packet for packet in packets if len(packet) <= most]))
 
     def post_retained(self, topic: str, payload: bytes, expiry_s: int) -> None:
         expiry = _MESSAGE_EXPIRY + expiry_s.to_bytes(4)
-        self._send(_publish_packet(topic, payload, _RETAIN, expiry))
+        self._send(_publish_packet(topic.encode(), payload, _RETAIN, expiry))
 
     def _send(self, packets: bytes) -> None:
+        if not packets:  # which must not count as a sign of life
+            return
         sock = self._open_socket()
         try:
             sock.settimeout(self._keepalive_s)
@@ -174,7 +187,8 @@ class BulkSession(Session):
         if kind == PacketTypes.DISCONNECT:
             reason = body[0] if body else 0
             taken = "gave the session to another agent"
-            raise self._end(taken if reason == _TAKEN_OVER else f"hung up (reason {reason:#x})")
+            # The next call raises it, so that the messages before it are not lost.
+            self._end(taken if reason == _TAKEN_OVER else f"hung up (reason {reason:#x})")
 
 
 class Stream(BulkSession):
@@ -222,10 +236,9 @@ class Stream(BulkSession):
         super()._answer(kind, body)
 
 
-def _publish_packet(topic: str, payload: bytes, flags: int = 0, properties: bytes = b"") -> bytes:
+def _publish_packet(topic: bytes, payload: bytes, flags: int = 0, properties: bytes = b"") -> bytes:
     """At QoS 0."""
-    name = topic.encode()
-    rest = b"%b%b%c%b%b" % (len(name).to_bytes(2), name, len(properties), properties, payload)
+    rest = b"%b%b%c%b%b" % (len(topic).to_bytes(2), topic, len(properties), properties, payload)
     head, length = [PacketTypes.PUBLISH << 4 | flags], len(rest)
     while length > 127:
         head.append(length & 127 | 128)

@@ -223,6 +223,24 @@ def test_a_message_that_is_too_large_to_read_is_refused_as_that(broker, tmp_path
     assert (agent.samples, refused(agent.counters, "too_large")) == (1, 1)
 
 
+@pytest.mark.parametrize(("largest_packet", "topic_bytes"), [(2000, 1980), (10**6, 65_535)])
+def test_an_answer_that_cannot_be_sent_costs_no_connection(tmp_path, largest_packet, topic_bytes):
+    def scenario():
+        name = agent.subscriber.name
+        host = "h" * (topic_bytes - len(topics.frames("", name)))
+        with closing(broker.session("nodes")) as session:
+            session.publish(topics.frames(host, name), b"?")
+        wait_until(lambda: refused(agent.counters, "bad_request"))
+        assert not send(broker, "a", [1]).refused
+        assert agent.subscriber.gauges()["rackloop_mqtt_connections_total"] == 1
+
+    settings = {"more_acl": SHARED_ACCOUNT_ACL, "max_packet_size": largest_packet}
+    with Mosquitto(tmp_path / "broker", ["nodes"], **settings) as broker:
+        agent = GatedAgent(broker, tmp_path / "data")
+        agent.gate.set()
+        agent.run(scenario)
+
+
 SHAPES = {
     "keys": lambda count: Delivery("s", [], [Schema([b"ab"] * count, bytes(count))]),
     "schemas": lambda count: Delivery("s", [], [Schema([b"ab"], b"ab")] * count),

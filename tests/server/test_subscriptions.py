@@ -228,6 +228,15 @@ def test_what_was_sent_at_qos_0_and_read_but_not_committed_comes_again(broker):
         assert wait_until(lambda: stream.read(0.1).messages) == [(b"org/a", b"1")]
 
 
+def test_messages_that_come_with_the_brokers_farewell_are_kept(broker):
+    with closing(Stream(broker.login("rackloop-agent"), "cut")) as stream:
+        turn = Turn()
+        stream._cut(packet(0x30, string("a") + b"\0last") + packet(0xE0, b"\x8e"), turn)
+        assert turn.messages == [(b"a", b"last")]
+        with pytest.raises(Unavailable, match="gave the session to another agent"):
+            stream.read(0)
+
+
 def test_packets_are_found_wherever_the_reads_end(broker, monkeypatch):
     monkeypatch.setattr(mqtt_stream, "LARGEST_BYTES", 300)
     monkeypatch.setattr(mqtt_stream, "_HEAD_BYTES", 20)
