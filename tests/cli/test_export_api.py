@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,9 +18,10 @@ from rackloop.client.connection import Connection
 from rackloop.core.batch import Batch
 from rackloop.core.clock import EARLIEST, LATEST, SECOND, system_clock
 from rackloop.core.errors import Damaged, RackloopError
-from rackloop.core.samples import Samples
+from rackloop.core.labels import Matcher
+from rackloop.core.samples import Event, Samples
 from rackloop.core.series import STALE_BITS, series_key
-from rackloop.server import export, export_api, inventory
+from rackloop.server import event_groups, export, export_api, inventory
 from rackloop.storage import key_table
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.store import Store
@@ -106,6 +108,28 @@ def test_slicing_changes_nothing(store, monkeypatch, read_samples):
         for number, length in enumerate(LENGTHS)
         for step in range(length)
     ]
+
+
+@pytest.mark.parametrize(("read_bytes", "reads"), [(1, 4), (7000, 2), (10**6, 1)])
+def test_texts_are_exported_in_order_in_few_reads(store, monkeypatch, read_bytes, reads):
+    monkeypatch.setattr(event_groups, "_READ_BYTES", read_bytes)
+    monkeypatch.setattr(export, "_GROUP_SERIES", 2)
+    keys = [series_key("state", {"n": str(number)}) for number in range(8)]
+    nothing = Samples.of(*np.zeros((3, 0), int))
+    for step, text in [(0, "up"), (1, "lost"), (2, "up"), (1, "down")]:
+        store.seal()
+        store.write(Batch(keys, nothing, [Event(n, T0 + step, f"{text}{n}") for n in range(8)]))
+    texts = store.catalogue.select([Matcher("__name__", "=", "state")])[::-1]
+    numbers = store.catalogue.select([Matcher("__name__", "=", "x")])[:2]
+    series = np.concatenate([texts[:4], numbers, texts[4:]])
+    monkeypatch.setattr(store, "events", spy := Mock(wraps=store.events))
+    lines = b"".join(export.export_pieces(store, series, EARLIEST, LATEST, "line")).decode()
+    assert [line for line in lines.splitlines() if line.startswith("state")] == [
+        f'state,n={number} value="{text}{number}" {T0 + step}'
+        for number in reversed(range(8))
+        for step, text in enumerate(["up", "down", "up"])
+    ]
+    assert spy.call_count == reads
 
 
 def test_the_newest_readings_are_found_with_small_reads(store, monkeypatch):

@@ -1,9 +1,11 @@
 """Stored summaries, and their correction."""
 
+import itertools
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 from pytest import approx
 
 from rackloop.analytics.jobs import background, placements, scene, summarising
@@ -129,6 +131,23 @@ def test_the_runs_of_a_day_with_few_samples_share_a_batch(site, monkeypatch, thi
     batches = summarising.batches(site.sensors(), site.table.find(), site.clock())
     assert [len(batch) for batch in batches] == expected
     assert list(energies(site).values()) == approx([10_000] * 6)
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_summary_is_the_same_in_a_days_batch_as_alone(site, is_sealed):
+    rng, hosts = np.random.default_rng(is_sealed), ["n2", "n3", "n4"]
+    sensors = ["host_power_watts", "rapl_power_watts", "DCGM_FI_DEV_POWER_USAGE"]
+    for host, name in itertools.product(hosts, [*sensors, "DCGM_FI_DEV_GPU_UTIL"]):
+        seconds = every(rng.choice([10, 60, 300]), -3600, 12 * 3600)
+        seconds = seconds[np.sin(seconds / rng.uniform(300, 3000)) > -0.3]
+        site.put(name, seconds, rng.uniform(0, 100, len(seconds)), host=host)
+    for id in map(str, range(15)):
+        start, nodes = rng.uniform(-2000, 10 * 3600), ",".join(rng.choice(hosts, 2, replace=False))
+        site.run(id, nodes, start, start + rng.choice([20, 1500, 7000]), gpus=int(rng.integers(2)))
+    if is_sealed:
+        site.age(1)
+    for id, stored in site.background().items():
+        assert asdict(stored) == approx(asdict(site.summary(id)))
 
 
 def test_the_nodes_of_an_old_day_with_few_samples_are_read_at_once(site, monkeypatch):

@@ -175,6 +175,8 @@ def test_expired_samples_are_answered_from_rollups_with_a_warning(site, plain):
         [warning] = assert_same(store, plain, f"{function}(m[2h])", hourly)
         assert "before 2024-10-03T00:00:00Z have expired" in warning
         assert "resolution of 5m and 1h" in warning
+        for steps in (Steps.between(START, NOW, DAY), Steps.between(START, NOW, 17 * HOUR)):
+            assert_same(store, plain, f"{function}(m[2d])", steps)  # whose buckets are folded
     fine = Steps.between(START + DAY + HOUR, NOW, 5 * MINUTE)
     assert "resolution of 5m" in assert_same(store, plain, "m", fine)[0]
     assert not assert_same(store, plain, "rate(m[1m])", Steps.between(NOW - DAY, NOW, MINUTE))
