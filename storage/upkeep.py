@@ -61,8 +61,8 @@ class Upkeep:
 
     def stop(self) -> None:
         """Seal, if this agent is the keeper, and hand over."""
+        self.sealer.stop()  # first, which also ends a seal that the tidier waits for
         self.tidier.stop()
-        self.sealer.stop()
         try:
             self._replica.leave()
             if keeper := self._keeper(at_once=True):

@@ -109,9 +109,13 @@ def test_no_power_cut_can_take_what_was_sealed_or_replaced(site):
     assert late.hazards == []
 
 
-def test_stopping_waits_for_no_disk_and_loses_nothing(site):
-    store = site.open(lambda backend: Late(backend, lag_s=3600), head_samples=1000)
+@pytest.mark.parametrize("cause", ["a full head", "a deletion"])
+def test_stopping_waits_for_no_disk_and_loses_nothing(site, cause):
+    head = {"head_samples": 1000} if cause == "a full head" else {}
+    store = site.open(lambda backend: Late(backend, lag_s=3600), **head)
     store.write(batch_of("m", NOW + np.arange(1000), range(1000)))
+    if cause == "a deletion":
+        store.start_deletion(np.array([0], np.int32), NOW - 2, NOW - 1)
     wait_until(site.backend.list_parts, "a seal that waits")
     assert len(contents(site.open())[b"m"]) == 1000
 
