@@ -41,6 +41,10 @@ class Extent(NamedTuple):
             series < FIRST_JOB_SERIES + self.of_jobs,
         )
 
+    def loss_since(self, earlier: tuple[int, int]) -> str | None:
+        lost = sum(max(then - now, 0) for then, now in zip(earlier, self, strict=True))
+        return f"the catalogue has lost {lost:,} series that it had at a seal" if lost else None
+
 
 class Catalogue:
     """Any thread may read while one registers."""
@@ -74,6 +78,13 @@ class Catalogue:
         """Take in what other agents have added."""
         self.ordinary.catch_up()
         self._jobs.catch_up()
+
+    def require(self, sealed: tuple[int, int]) -> None:
+        """Raises Damaged if series are gone, since new ones would get their ids and samples."""
+        if self.extent.loss_since(sealed):
+            self._jobs.pack_if_full()  # which mends the loss of a summary
+        if loss := self.extent.loss_since(sealed):
+            raise Damaged(loss)
 
     def knows(self, series: Ids | Ints) -> bool:
         """Whether all these ids have been given, by this agent or another."""

@@ -147,10 +147,11 @@ class CopyTarget:
 
     def _history_of(self, origin: Backend) -> dict[str, int]:
         """Refuses unless it covers all that is here, as that of a restored store may not."""
+        digest = _digest(origin.read_register(MANIFEST)[1])  # first, as a refresh writes it last
         version, blob = origin.read_register(_REGISTER)
         theirs = unwrap(blob, _Ledger, "the source's record of copies") if version else _Ledger("")
         own, taken_ns = self._ledger.taken_ns, dict(theirs.taken_ns)
-        if _digest(origin.read_register(MANIFEST)[1]) not in theirs.manifests:  # it is in use
+        if digest not in theirs.manifests:  # it is in use
             taken_ns[theirs.branch] = max(time.time_ns(), own.get(theirs.branch, 0) + 1)
         if any(time_ns > taken_ns.get(branch, 0) for branch, time_ns in own.items()):
             raise self.refusal("holds a later state or another history than the source")

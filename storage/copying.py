@@ -8,13 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rackloop.core.errors import BadInput, Damaged, Unavailable
-from rackloop.storage import job_volumes, walking
+from rackloop.storage import job_volumes, key_chunks, walking
 from rackloop.storage.backends.backend import Backend
 from rackloop.storage.backends.opening import open_backend, open_existing
+from rackloop.storage.catalogue import Extent
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copy_target import CopyTarget
 from rackloop.storage.documents import Documents
-from rackloop.storage.key_chunks import CHUNK_KEYS, SUMMARIES, chunk_name, has_spare, is_arrivals
+from rackloop.storage.key_chunks import CHUNK_KEYS, ORDINARY, SUMMARIES, chunk_name
 from rackloop.storage.manifest import Manifest, Part
 from rackloop.storage.positions import positions_for_copy
 from rackloop.storage.walking import Entry, Progress
@@ -62,7 +63,8 @@ class Copier:
         ids = dict(zip(sorted(self._first.journals), itertools.count(-self._target.run << 32)))
         copied = {journal: self._copy_journal(journal, ids[journal]) for journal in ids}
         manifest, faults = walking.visit_parts(self._source, self._copy_part, progress)
-        faults += self._copy_catalogue()
+        self._protect_earlier(manifest, faults)
+        faults += self._copy_catalogue() or self._lost_series(manifest)
         if any(journal < 0 and journal not in ids for journal in manifest.journals):
             raise Unavailable("the source is a copy that was refreshed meanwhile; try again")
 
@@ -85,6 +87,30 @@ class Copier:
         new_parts = len(self._new_parts.intersection(manifest.parts))
         return Copied(len(manifest.parts), new_parts, dropped, records, self._size, faults)
 
+    def _protect_earlier(self, manifest: Manifest, faults: list[str]) -> None:
+        """A damaged part must not replace the sound parts or records that it was made of."""
+        if earlier := self._target.earlier:
+            new_parts = set(manifest.parts) - set(earlier.parts)
+            if not all(map(self._target.has, new_parts)):
+                raise self._stop(faults[-1])
+
+    def _lost_series(self, manifest: Manifest) -> list[str]:
+        """Chunks that are gone from the end of a log leave no gap to be found."""
+
+        def count(log: int) -> int:
+            return sum(keys.size for keys, _ in key_chunks.read(self._source, log, 0))
+
+        full = sum(1 for _ in self._source.read_catalogue(SUMMARIES, 0))
+        of_jobs = full * job_volumes.VOLUME + count(key_chunks.arrivals(full))
+        extent = Extent(count(ORDINARY), of_jobs)
+        if (loss := extent.loss_since(manifest.series)) and self._target.earlier:
+            raise self._stop(loss)
+        return [loss] if loss else []
+
+    def _stop(self, fault: str) -> Damaged:
+        kept = f"{self._target.place} keeps its earlier state"
+        return Damaged(f"{fault}; {kept}, so copy the rest to a new folder or keyspace")
+
     def _copy_catalogue(self) -> list[str]:
         # An earlier copy must stay usable if this one breaks off, and shows a divergence there.
         was_open = sum(1 for _ in self._destination.read_catalogue(SUMMARIES, 0))
@@ -102,7 +128,7 @@ class Copier:
     def _copy_log(self, log: int, chunks: Iterable[Entry]) -> list[str]:
         faults = []
         present = list(self._destination.read_catalogue(log, 0))
-        if is_arrivals(log):
+        if key_chunks.is_arrivals(log):
             chunks = self._packed_as_spare(log, present) or chunks
         position = -1
         for position, chunk in chunks:
@@ -110,10 +136,11 @@ class Copier:
                 faults.append(fault)
             if position < len(present):
                 if not fault and chunk != present[position]:
-                    raise self._target.refusal("has a catalogue that differs from the source's")
-            elif fault and self._target.earlier and not has_spare(log):
-                # No agent opens a store with such a chunk.
-                raise Damaged(f"{fault}; {self._target.place} keeps its earlier, usable state")
+                    damage = walking.fault_of(present[position], chunk_name(log, position))
+                    differs = "has a catalogue that differs from the source's"
+                    raise self._target.refusal(f"has damage ({damage})" if damage else differs)
+            elif fault and self._target.earlier and not key_chunks.has_spare(log):
+                raise self._stop(fault)  # no agent opens a store with such a chunk
             else:
                 self._target.add_chunk(log, position, chunk or b"")
                 self._size += len(chunk or b"")

@@ -101,9 +101,7 @@ class JobVolumes:
         rows = np.flatnonzero(series == ABSENT)
         with self._extending:
             while len(rows):
-                if self.shelf.open.size == VOLUME:
-                    self._pack()
-                    continue
+                self.pack_if_full()
                 series[rows] = self._find_in_full(keys.take(rows))
                 rows = rows[series[rows] == ABSENT]
                 if not self._has_room:
@@ -115,6 +113,11 @@ class JobVolumes:
                 else:
                     series[rows], rows = added, rows[added == ABSENT]
         return series
+
+    def pack_if_full(self) -> None:
+        with self._extending:
+            while self.shelf.open.size == VOLUME:
+                self._pack()
 
     def select(self, matchers: Sequence[Matcher], near: Near | None, check: Check) -> Ids:
         self._unload()

@@ -72,6 +72,7 @@ class Keeper:
 
     def seal(self, frozen: Frozen, while_waiting: Callable[[], None] = lambda: None) -> None:
         starts: dict[int, int] = {}
+        series = self._catalogue.extent
 
         def publish(now: Manifest) -> Manifest:
             if now.seals != frozen.seals:
@@ -86,6 +87,7 @@ class Keeper:
                 now,
                 seals=now.seals + 1,
                 retired=now.retired + len(now.journals) - len(journals),
+                series=series,
                 seal_wanted=False,
                 journals=journals,
                 parts=(*now.parts, *(replace(part, seal=now.seals + 1) for part in parts)),

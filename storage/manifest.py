@@ -67,6 +67,7 @@ class Manifest(msgspec.Struct, frozen=True):
     epoch: int = 0  # rises with each new keeper; the high half of its parts' ids
     seals: int = 0
     retired: int = 0  # journals that seals have finished and removed
+    series: tuple[int, int] = 0, 0  # the catalogue's Extent at the last seal
     seal_wanted: bool = False
     journals: dict[int, Journal] = {}  # by id, which is the version that added it
     parts: tuple[Part, ...] = ()  # of two with the same sample, the later one wins

@@ -63,6 +63,7 @@ class Store:
         self._clock = clock
         self._reader = PartReader(backend)
         self._replica = Replica(backend, self.catalogue, config.head_samples, counters, clock)
+        self.catalogue.require(self._replica.picture.manifest.series)
         new_keeper = functools.partial(
             Keeper, backend, self.catalogue, self._reader, counters, clock
         )
@@ -83,8 +84,11 @@ class Store:
         backend = open_backend(config)
         try:
             return cls(backend, config, counters or Counters(), clock)
-        except BaseException:
+        except BaseException as error:
             backend.close()
+            if isinstance(error, Damaged):
+                remedy = "keep it as it is, and restore a backup with `rackloop store copy`"
+                raise Damaged(f"cannot open {config.place}: {error}; {remedy}") from error
             raise
 
     def __enter__(self) -> Self:

@@ -389,6 +389,29 @@ def test_a_damaged_catalogue_does_not_spoil_a_backup(source, folder, two_blocks)
     assert held(folder("copy")) == earlier
 
 
+@pytest.mark.parametrize(
+    "statement",
+    ["DELETE FROM blobs WHERE number = 0", "DELETE FROM catalogue WHERE position = 3"],
+)
+def test_damage_replaces_nothing_sound_in_a_backup(source, folder, two_blocks, statement):
+    copy(source.config, folder("copy"))
+    earlier = source.naive.contents()
+    source.write(batch_of("new", [NOW], [1]))
+    source.compact()
+    sql(source.config, "store.db", statement)
+    for _ in range(2):
+        with pytest.raises(Damaged, match="keeps its earlier state"):
+            copy(source.config, folder("copy"))
+    assert held(folder("copy")) == earlier
+
+
+def test_a_refresh_names_damage_to_the_backups_catalogue(source, folder, two_blocks):
+    copy(source.config, folder("copy"))
+    sql(folder("copy"), "store.db", "UPDATE catalogue SET chunk = x'00' WHERE position = 1")
+    with pytest.raises(BadInput, match=r"copy has damage \(catalogue chunk 1 .*copy to a new"):
+        copy(source.config, folder("copy"))
+
+
 def test_to_cassandra_and_back(source, folder, cassandra, cassandra_url):
     keyspace = replace(folder("unused"), url=cassandra_url)
     with pytest.raises(BadInput, match="holds no store"):

@@ -175,3 +175,13 @@ def test_failures_while_days_expire_lose_nothing(site, tmp_path, takes_effect):
             Copier(source, target, "", first_manifest(source, "")).run(lambda _: None)
     with Store.open(copy, clock=lambda: site.now_ns) as copied:
         assert_whole(copied)
+
+
+@pytest.mark.parametrize("labels", [{}, {"job_id": "7"}])
+def test_a_store_that_has_lost_sealed_series_gives_their_ids_to_no_others(site, labels):
+    site.open().write(batch_of("kept", [NOW], [1], **labels))
+    site.backend.append_catalogue = lambda *_: True
+    site.store.write(batch_of("lost", [NOW], [2], **labels))
+    site.close()
+    with contextlib.closing(site.connect()) as backend, pytest.raises(Damaged, match="lost 1 s"):
+        Store(backend, StoreConfig(), site.counters, lambda: NOW)

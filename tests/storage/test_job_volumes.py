@@ -490,6 +490,18 @@ def test_a_chunk_that_is_gone_gives_no_series_anothers_id(tmp_path):
         open_store(config)
 
 
+@pytest.mark.parametrize("volume", [0, 1])
+def test_a_summary_that_is_gone_costs_no_series(tmp_path, volume):
+    source, backup = filled(tmp_path / "source"), StoreConfig(data=tmp_path / "backup")
+    position = key_chunks.SUMMARIES << 32 | volume
+    sql(source, "store.db", "DELETE FROM catalogue WHERE position = ?", position)
+    with open_store(source) as store:
+        assert watts(store, "job:watts", NOW - HOUR) == {str(job): job for job in range(9)}
+    copy(source, backup)
+    with open_store(backup) as store:
+        assert watts(store, "job:watts", NOW - HOUR) == {str(job): job for job in range(9)}
+
+
 def test_job_hashes_agree_with_their_definition():
     def naive(key):
         mixed = 0xCBF29CE484222325

@@ -79,3 +79,14 @@ def test_the_journal_outlasts_a_rewrite_that_breaks_off(tmp_path, at_the_limit):
     assert status == (0 if at_the_limit == "SIG_IGN" else -signal.SIGXFSZ)
     with contextlib.closing(SqliteBackend(tmp_path)) as backend:
         assert list(backend.read_journal(1, 0)) == [*records, b"last"]
+
+
+def test_a_damaged_catalogue_stops_the_start_with_its_remedy(tmp_path):
+    with Store.open(StoreConfig(data=tmp_path), clock=lambda: NOW) as store:
+        store.write(batch_of("m", [NOW], [1]))
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as database, database:
+        database.execute("UPDATE catalogue SET chunk = x'00'")
+    before = (tmp_path / "store.db").read_bytes()
+    with pytest.raises(Damaged, match=f"open {tmp_path}: catalogue chunk 0 .* restore a backup"):
+        Store.open(StoreConfig(data=tmp_path))
+    assert (tmp_path / "store.db").read_bytes() == before
