@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
-_ENTRY_BYTES = 500  # beside the value's own
+_ENTRY_BYTES = 800  # beside the value's own: its Python objects, its key and its place
 
 
 class BatchCache(Generic[Key, Value]):
