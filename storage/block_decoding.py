@@ -84,10 +84,8 @@ def decode_blocks(
     blocks: Sequence[Block], spans: Ints, wanted: Wanted, start_ns: int, end_ns: int
 ) -> Piece:
     """The samples in a time range. Each block is searched for its span of the wanted series."""
-    descriptions, searches = (
-        [block.descriptions for block in blocks],
-        np.empty((4, len(blocks)), np.int64),
-    )
+    descriptions = [block.descriptions for block in blocks]
+    searches = np.empty((4, len(blocks)), np.int64)
     searches[:2], searches[2] = spans.T, [block.runs for block in blocks]
     searches[3] = [*map(len, descriptions)]
     room = np.minimum(searches[2], searches[1] - searches[0]).sum()

@@ -97,11 +97,11 @@ class Selecting:
                 estimate = functools.partial(read_areas, self.reader, *rule)
                 runs = read_runs(estimate, series, first_ns, last_ns, len(edges.ends), self.budget)
                 return self.reduce_points(kernels.SUM, map(Points.of_runs, runs), edges, parameters)
-        read: Iterator[Points] = self._points(series, first_ns, last_ns, len(edges.ends), expired)
         is_instant = not is_range and len(edges.ends) == 1 and not expired
         if is_instant and len(series) >= _MANY_SERIES and _ends_unsealed(days, first_ns, last_ns):
             runs = read_runs(self._latest, series, first_ns, last_ns, 1, self.budget)
-            read = map(Points.of_runs, runs)
+            return self.reduce_points(function, map(Points.of_runs, runs), edges, parameters)
+        read = self._points(series, first_ns, last_ns, len(edges.ends), expired)
         marked = map(Points.without_markers, read) if is_range else read
         return self.reduce_points(function, marked, edges, parameters)
 
