@@ -1,6 +1,8 @@
 """What arrives from the network, and what comes back from a disk."""
 
+import contextlib
 import gzip
+import itertools
 import json
 import random
 import struct
@@ -27,7 +29,7 @@ from rackloop.controllers.actuators.snmp_config import SnmpConfig
 from rackloop.core import commands
 from rackloop.core.clock import EARLIEST, LATEST
 from rackloop.core.config import Secret
-from rackloop.core.errors import Damaged, RackloopError, Unavailable
+from rackloop.core.errors import BadInput, Damaged, RackloopError, Unavailable
 from rackloop.core.receipt import Receipt
 from rackloop.core.samples import Samples
 from rackloop.server.mqtt_stream import Stream, Turn
@@ -121,6 +123,26 @@ def fuzz_remote_write(_folder):
     series, about = [some_series(draw) for _ in range(4)], {b"a": (twin.TYPES[0], b"h", b"u")}
     seeds = [(version, twin.request(version, series, about)) for version in (1, 2)]
     yield Target(read, seeds, mutate=lambda seed, draw: (seed[0], corrupted(seed[1], draw)))
+
+
+def fuzz_joined_remote_writes(_folder):
+    def rows(*bodies):
+        with contextlib.suppress(BadInput):
+            return decoding.rows(1, *bodies)
+
+    def read(bodies):
+        """Together they give what they give alone, unless one of them is refused."""
+        alone = [*map(rows, bodies)]
+        assert rows(*bodies) == (None if None in alone else sorted(itertools.chain(*alone)))
+
+    def mutate(bodies, draw):
+        first, second, third = bodies
+        cut = draw.choice([0, 0, draw.randrange(len(second))])
+        return [draw.choice([first, corrupted(first, draw)]), second[:cut], second[cut:], third]
+
+    decoding, draw = Decoding(), random.Random(1)
+    seeds = [[twin.request(1, [some_series(draw)] * 2) for _ in range(3)] for _ in range(4)]
+    yield Target(read, seeds, NEVER, mutate=mutate)
 
 
 def fuzz_influx_answers(_folder):

@@ -34,8 +34,8 @@ class Decoding:
         self.keys += [keys.text[start:end].tobytes() for start, end in spans]
         return np.arange(len(self.keys) - keys.size, len(self.keys), dtype=np.int32)
 
-    def rows(self, version, body):
-        samples = self.decoder.decode([twin.pack(body)], version, "", NOW, 0).samples
+    def rows(self, version, *bodies):
+        samples = self.decoder.decode([*map(twin.pack, bodies)], version, "", NOW, 0).samples
         if samples.size:
             self.decoder.key_of(samples.size - 1)
         return sorted(map(self._row, *(column.tolist() for column in samples[:3])))
