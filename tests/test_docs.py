@@ -185,8 +185,9 @@ def test_examples_run(run, page):
 @pytest.mark.parametrize("page", ["agent.md", "jobs.md", "queries.md"])
 def test_requests_by_curl_succeed(up, page):
     [script] = [text for text in blocks(page, "", "sh") if text.startswith("curl")]
+    script = script.replace("4711", "4712")  # first, since the port may have those digits
     script = script.replace("http://127.0.0.1:8086", up.url).replace("$AGENT", up.url)
     assert script.count(up.url) == script.count("curl") == script.count("://")
     script = script.replace("curl", "curl -fsS --noproxy '*'")
     env = up.env | {"TOKEN": up.token}
-    subprocess.run(["bash", "-ec", script.replace("4711", "4712")], env=env, check=True)
+    subprocess.run(["bash", "-ec", script], env=env, check=True)
