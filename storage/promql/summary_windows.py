@@ -12,7 +12,14 @@ from rackloop.storage.pieces import Piece, merge
 from rackloop.storage.promql import window_kernels as kernels
 from rackloop.storage.promql.budget import Budget
 from rackloop.storage.promql.resolution import Stretch
-from rackloop.storage.promql.windows import Edges, Points, in_slices, read_runs, reduce_windows
+from rackloop.storage.promql.windows import (
+    Edges,
+    Points,
+    in_parts,
+    in_slices,
+    read_runs,
+    reduce_windows,
+)
 from rackloop.storage.reader import Reader
 from rackloop.storage.summaries import Field, Summaries, summarise
 
@@ -137,8 +144,12 @@ def reduce_summaries(
         case kernels.MEAN:
             sums, present = over(kernels.SUM, rows.floats(Field.SUM))
             return sums / over(kernels.SUM, counts)[0], present
-    shape = len(rows.offsets) - 1, len(edges.ends)
-    results, present = np.zeros(shape), np.zeros(shape, np.bool_)
+    return _extrapolate(function, rows, edges, budget)
+
+
+def _extrapolate(
+    function: int, rows: Summaries, edges: Edges, budget: Budget
+) -> tuple[Floats, Mask]:
     spans = kernels.Spans(
         rows.offsets,
         rows.ends,
@@ -147,9 +158,16 @@ def reduce_summaries(
         rows.ends - rows.ints(Field.LAST_AGE),
         *map(rows.floats, (Field.FIRST, Field.LAST, Field.LOST)),
     )
-    bounds = np.empty((2, shape[1]), np.int64)
-    kernels.extrapolate_spans(function, spans, *edges, bounds, results, present)
-    return results, present
+
+    def reduce(part: slice) -> tuple[Floats, Mask]:
+        starts, ends = edges.starts[part], edges.ends[part]
+        shape = len(rows.offsets) - 1, len(ends)
+        results, present = np.zeros(shape), np.zeros(shape, np.bool_)
+        bounds = np.empty((2, len(ends)), np.int64)
+        kernels.extrapolate_spans(function, spans, starts, ends, bounds, results, present)
+        return results, present
+
+    return in_parts(reduce, rows.ends, edges, budget)
 
 
 def _last_samples(summaries: Summaries, honour_markers: bool) -> Runs:

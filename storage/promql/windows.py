@@ -1,6 +1,7 @@
 """Reading series a slice at a time, and reducing their samples to one value a step."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -44,7 +45,9 @@ SLICE_SAMPLES = 1 << 20
 _USUAL_INTERVAL_NS = 10 * SECOND
 _SAMPLE_BYTES = 64  # a sample while it is read, sorted and reduced
 _VISITS_BETWEEN_CHECKS = 50_000_000
+_THINNING = 61  # visits are counted for one in so many samples
 _REREADING = (kernels.QUANTILE, kernels.SLOPE, kernels.PREDICTION)
+_ADDING_RESETS = (kernels.RATE, kernels.INCREASE)
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -186,20 +189,13 @@ def reduce_windows(
 ) -> tuple[Floats, Mask]:
     """Apply one of the window kernels' functions, which takes one parameter a step."""
     starts, ends = edges
-    series, steps = len(points.offsets) - 1, len(ends)
+    series = len(points.offsets) - 1
     scratch = np.empty((2, (points.offsets[1:] - points.offsets[:-1]).max(initial=0)))
     offsets, times, values = plain(points.offsets), plain(points.times), plain(points.values)
-    stride = steps
-    if function in _REREADING:
-        overlap = int(starts.searchsorted(ends[0])) + 1
-        stride = max(1, min(steps, steps * _VISITS_BETWEEN_CHECKS // (len(times) * overlap + 1)))
-    results, present = [], []
-    for first in range(0, steps, stride):
-        budget.check()
-        part = slice(first, first + stride)
+
+    def reduce(part: slice) -> tuple[Floats, Mask]:
         size = len(ends[part])
-        results.append(np.zeros((series, size)))
-        present.append(np.empty((series, size), np.bool_))
+        results, present = np.zeros((series, size)), np.empty((series, size), np.bool_)
         kernels.evaluate_windows(
             function,
             offsets,
@@ -211,9 +207,40 @@ def reduce_windows(
             np.empty((2, size), np.int64),
             np.empty((5, size)),
             scratch,
-            results[-1],
-            present[-1],
+            results,
+            present,
         )
-    if len(results) == 1:
-        return results[0], present[0]
+        return results, present
+
+    revisited = times if function in _REREADING else times[:0]
+    if function in _ADDING_RESETS and _may_take_long(times, edges):
+        revisited = times[1:][values[1:] < values[:-1]]  # of a gauge, that is half of them
+    return in_parts(reduce, revisited, edges, budget)
+
+
+def in_parts(
+    reduce: Callable[[slice], tuple[Floats, Mask]], revisited: Ints, edges: Edges, budget: Budget
+) -> tuple[Floats, Mask]:
+    """Call `reduce` on as few runs of steps as let the query stop in time.
+
+    `revisited` are the times of what it goes through again for each window that holds them.
+    """
+    budget.check()
+    if not _may_take_long(revisited, edges):
+        return reduce(slice(None))
+    some = np.sort(revisited[::_THINNING])
+    inside = some.searchsorted(edges.ends, "right") - some.searchsorted(edges.starts, "right")
+    numbers = inside.cumsum() * _THINNING // _VISITS_BETWEEN_CHECKS
+    parts = []
+    for first, last in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(numbers)]):
+        parts.append(reduce(slice(first, last)))
+        budget.check()
+    results, present = zip(*parts, strict=True)
     return np.hstack(results), np.hstack(present)
+
+
+def _may_take_long(revisited: Ints, edges: Edges) -> bool:
+    if not len(revisited):
+        return False
+    overlap = int(edges.starts.searchsorted(edges.ends[0])) + 1
+    return len(revisited) * overlap > _VISITS_BETWEEN_CHECKS
