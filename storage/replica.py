@@ -105,8 +105,10 @@ class Replica:
                 return  # done by another thread while this one waited
             began_s = time.monotonic()
             with self._outage.attempt(asked_s):
+                # A failure may be a power cut that took the journal's end, so it is given up.
+                is_usable, self._usable = self._usable, False
                 while True:
-                    stamp = self._follower.fetch(self._journal if self._usable else None)
+                    stamp = self._follower.fetch(self._journal if is_usable else None)
                     # Asked last: a journal that seemed to end may have been trimmed by a seal.
                     if self._backend.register_version(MANIFEST) != self._manifest.version:
                         self._adopt(read_manifest(self._backend))
@@ -115,7 +117,7 @@ class Replica:
                     else:
                         break
                 self._take(stamp)
-            self._caught_up_s = began_s
+            self._usable, self._caught_up_s = is_usable, began_s
 
     def freeze(self) -> Frozen:
         """Set the head aside for sealing, unless one is waiting already."""
@@ -202,6 +204,8 @@ class Replica:
         self._usable = False
         self._journal, self._sequence = change_manifest(self._backend, join).version, 0
         self.catch_up()
+        if (cursor := self._follower.cursors.get(self._journal)) and cursor.fetched:
+            self._open_journal()  # a power cut undid a listing of this id, but not its records
 
     def _with_ends(self, now: Manifest) -> Manifest:
         # A seal trims, so after one a journal may only have seemed to end.

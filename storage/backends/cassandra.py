@@ -60,7 +60,10 @@ class CassandraBackend:
         )
 
     def read_catalogue(self, log: int, position: int) -> Iterator[bytes]:
-        return self._chunks.read_from(log, position)
+        for number, chunk in enumerate(self._chunks.read_from(log, position), position):
+            if position:  # news of another agent, which a power cut may take along with the chunk
+                self._unsynced.keep(log, number, chunk)
+            yield chunk
 
     def append_journal(self, journal: int, sequence: int, records: Sequence[bytes]) -> None:
         self._unsynced.confirm()

@@ -52,7 +52,7 @@ def _lag_s(session: Session, node: Any) -> float:
 
 
 class UnsyncedChunks:
-    """This agent's newest chunks of the catalogue, which it writes again if a power cut took them.
+    """The newest chunks of the catalogue, which this agent writes again if a power cut took them.
 
     It would otherwise go on after a gap, and no series added from then on could be read again.
     """

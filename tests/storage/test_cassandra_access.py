@@ -55,9 +55,14 @@ def test_series_that_a_power_cut_took_are_written_again(cluster):
         assert backend.append_catalogue(0, 1, b"after the gap")
         wait_until(lambda: chunks() == [b"lost", b"after the gap"])
 
-        assert backend.append_catalogue(0, 2, b"lost")
+        assert other.append_catalogue(0, 2, b"of an agent that died")
+        assert list(backend.read_catalogue(0, 2))
         lose(2)
-        assert other.append_catalogue(0, 2, b"in its place")
+        wait_until(lambda: chunks()[2:] == [b"of an agent that died"])
+
+        assert backend.append_catalogue(0, 3, b"lost")
+        lose(3)
+        assert other.append_catalogue(0, 3, b"in its place")
         with pytest.raises(Unavailable, match="restart this agent"):
             wait_until(lambda: not chunks())
         with pytest.raises(Unavailable, match="restart this agent"):

@@ -2,18 +2,21 @@
 
 import contextlib
 import time
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from rackloop.core.clock import DAY
 from rackloop.core.config import Duration
+from rackloop.core.errors import Unavailable
 from rackloop.core.series import INT
 from rackloop.storage import walking
 from rackloop.storage.backends.opening import open_backend, open_existing
 from rackloop.storage.config import StoreConfig
 from rackloop.storage.copying import Copier
-from rackloop.storage.envelope import unwrap
+from rackloop.storage.envelope import unwrap, wrap
+from rackloop.storage.journal import Record
 from rackloop.storage.manifest import MANIFEST, UNFINISHED, Manifest, read_manifest
 from rackloop.storage.store import Store
 from tests.agent_process import wait_until
@@ -78,6 +81,11 @@ class Late:
         self._free("trim_journal", [journal, below], is_needed)
 
 
+def shared(backend):
+    backend.shared = True
+    return backend
+
+
 def test_no_power_cut_can_take_what_was_sealed_or_replaced(site):
     naive, kept = NaiveStore(), {"retention": Duration(2 * DAY)}
     site.open(**kept).write(first := batch_of("m", [NOW - 1], [7]))
@@ -121,10 +129,6 @@ def test_stopping_waits_for_no_disk_and_loses_nothing(site, cause):
 
 
 def test_samples_whose_series_a_power_cut_took_go_to_no_other(site):
-    def shared(backend):
-        backend.shared = True
-        return backend
-
     site.open().write(batch_of("kept", [NOW], [1]))
     site.backend.append_catalogue = lambda *_: True
     site.store.write(batch_of("lost", [NOW], [2]))
@@ -135,6 +139,27 @@ def test_samples_whose_series_a_power_cut_took_go_to_no_other(site):
     found = contents(site.open(shared))
     assert found == {b"kept": [(NOW, 1, INT)], b"later": [(NOW + 1, 3, INT)]}
     assert site.count("rackloop_store_damaged_total") == 1
+
+
+def test_an_agent_that_outlives_a_power_cut_writes_nothing_after_a_gap(site):
+    store = site.open(lambda backend: shared(Late(backend)))
+    store.write(batch_of("m", [NOW], [1]))
+    [journal] = site.backend.list_journals()
+    site.backend.drop_journal(journal)
+    with patch.object(site.backend, "register_version", side_effect=Unavailable("no power")):
+        pytest.raises(Unavailable, store.catch_up)
+    wait_until(lambda: not store._upkeep.sealer.failure)
+    store.write(batch_of("m", [NOW + 1], [2]))
+    assert contents(site.open(shared)) == {b"m": [(NOW + 1, 2, INT)]}
+
+
+def test_records_that_outlast_the_listing_of_their_journal_hide_no_later_ones(site):
+    store = site.open(shared)
+    store.seal()
+    stale = [wrap(Record())]
+    site.backend.append_journal(read_manifest(site.backend).version + 1, 0, stale)
+    store.write(batch_of("m", [NOW], [1]))
+    assert contents(store) == contents(site.open(shared)) == {b"m": [(NOW, 1, INT)]}
 
 
 def test_a_copy_is_on_disk_before_it_is_published_and_before_it_ends(tmp_path, backend):
