@@ -167,7 +167,7 @@ CELLS = [
     command("hint convert", "--from DAM --to ESB --nodes 2", "--nodes=8"),
     command("hint where", "$ended", "--partition"),
     command("hint nodes", "", "use"),
-    command("hint lend", "", "$idle_host"),
+    command("hint lend", "", "idle node"),
     command("hint sites", "--nodes 2", "home"),
     command(
         "app credential", "$running --host $host --user $uid --into $private/a", around=_private

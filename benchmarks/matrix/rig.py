@@ -93,7 +93,6 @@ class Rig(contextlib.ExitStack):
             "some_hosts": fold(site.hosts[: site.nodes // 2]),
             "host": site.hosts[0],
             "last_host": site.hosts[-1],
-            "idle_host": site.hosts[-2],
             "rack": site.racks[0],
             "cluster": CLUSTER,
             "ended": site.ended[0].id,

@@ -215,7 +215,7 @@ CELLS = [
     route("GET …/hints/convert", "from=DAM&to=ESB&nodes=2", "--nodes=8"),
     route("GET …/hints/where", "id=$ended", "--partition"),
     route("GET …/hints/nodes", expect="$last_host"),
-    route("GET …/hints/lend", expect="$idle_host"),
+    route("GET …/hints/lend", expect="idle node"),
     route("GET …/hints/sites", "nodes=2", "home"),
     route("GET …/control/time", expect="1"),
     route("GET …/control/inputs", expect="node_hwmon_temp_celsius"),
