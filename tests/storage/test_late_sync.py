@@ -146,8 +146,9 @@ def test_an_agent_that_outlives_a_power_cut_writes_nothing_after_a_gap(site):
     store.write(batch_of("m", [NOW], [1]))
     [journal] = site.backend.list_journals()
     site.backend.drop_journal(journal)
-    with patch.object(site.backend, "register_version", side_effect=Unavailable("no power")):
-        pytest.raises(Unavailable, store.catch_up)
+    outage = patch.object(site.backend, "register_version", side_effect=Unavailable("no power"))
+    with outage, pytest.raises(Unavailable):
+        store.catch_up()
     wait_until(lambda: not store._upkeep.sealer.failure)
     store.write(batch_of("m", [NOW + 1], [2]))
     assert contents(site.open(shared)) == {b"m": [(NOW + 1, 2, INT)]}
