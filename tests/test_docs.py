@@ -158,11 +158,11 @@ def up(tmp_path_factory):
 def run(up, monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     with runner(up, monkeypatch, capsys) as run:
+        wait_until(lambda: "node_load1" in run("sensors").stdout, "the first reading")
         yield run
 
 
 def test_the_readme_s_first_screen(run):
-    wait_until(lambda: "node_load1" in run("sensors").stdout, "the first reading")
     said = {each[0]: run(*each).stdout for each in commands_in(blocks("README.md", "sh")[1])}
     assert "loadavg" in said["doctor"]
     assert "node_cpu_seconds_total" in said["sensors"]
