@@ -129,7 +129,7 @@ def _least(grid: Grid, row_of: dict[str, int]) -> Floats:
 def rank_nodes(health: Health, config: PlacementConfig, drained: Collection[str]) -> list[Hint]:
     """One for each host, the fittest first, and equals by name."""
     levels = health.levels(config.warm_celsius)
-    order = np.lexsort((health.hosts, -np.fmin(health.headroom, health.forecast), levels))
+    order = np.lexsort((np.array(health.hosts), -np.fmin(health.headroom, health.forecast), levels))
     hints = []
     for rank, row in enumerate(order.tolist(), 1):
         host, troubles = health.hosts[row], sorted(health.troubles.get(row, ()))
