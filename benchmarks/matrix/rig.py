@@ -225,6 +225,7 @@ def _summaries(rig, timed):
 
     with timed():
         wait_until(are_done, "the jobs' summaries", 600)
+        rig.wait_until_idle()  # the old jobs have one, which is worked out again
 
 
 def _stop(rig, timed):
@@ -274,7 +275,7 @@ SETUP = [
     Cell("Agent", "storing the meters' history", _meters),
     Cell("Agent", "storing the nodes' history", _history),
     Cell("Agent", "storing all jobs", _jobs),
-    Cell("Agent", "summarising a day's jobs", _summaries),
+    Cell("Agent", "summarising the jobs since the first reading", _summaries),
     Cell("Agent", "stop, which seals", _stop),
     Cell("Agent", "start again, until idle", _restart),
     Cell("Agent", "training four models", _train),
