@@ -194,6 +194,8 @@ def _meters(rig, timed):
         series = rig.remote.register(LabelTable.from_rows(rows))
         samples = Samples.of(np.tile(series, len(times)), times.repeat(METERS), values)
         rig.store(samples)
+    rig.stop_agent()  # which seals it, as a real history is
+    rig.start_agent()
 
 
 def _history(rig, timed):
