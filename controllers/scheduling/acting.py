@@ -11,7 +11,7 @@ from rackloop.controllers.scheduling.config import AdmissionConfig
 from rackloop.controllers.scheduling.observation import Decision, Observation
 from rackloop.controllers.scheduling.queue import Entry, tasks_held
 from rackloop.controllers.scheduling.report import REASONS
-from rackloop.controllers.scheduling.slurm_starts import RACK, REQUEUE, STARTS
+from rackloop.controllers.scheduling.slurm_starts import RACK, REQUEUE, STARTS, is_fence
 from rackloop.core.clock import MINUTE, SECOND
 from rackloop.core.power import REQUESTS, Requests, Reservation
 
@@ -41,7 +41,7 @@ def plan(
 ) -> list[Change]:
     """`known` are the targets that the guard holds."""
     holds, renewals, releases, now_ns = [], [], [], seen.time_ns
-    room = MOST_HELD - len(known)
+    room = MOST_HELD - sum(not is_fence(target) for target in known)
     for job, verdict in zip(seen.waiting, decision.verdicts, strict=True):
         family, is_known = candidates[job.key], job.key in known
         held = tasks_held(family, now_ns) if is_known else 0

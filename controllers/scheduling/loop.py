@@ -130,8 +130,9 @@ class AdmissionLoop:
         self._place_fences(queue, scene)
         racks = [rack for rack in scene.uncooled if self._fences[RACK + rack]]
         changes = acting.plan(config, seen, decision, candidates, racks, known)
-        if len(known) >= acting.MOST_HELD:
-            guard.warn("queue", f"it holds {len(known):,} jobs, its limit; more can start unasked")
+        figures = _figures(seen, decision, scene) | {"slipped_jobs": _slipped(last, seen, queue)}
+        if figures["held_jobs"] > (most := acting.MOST_HELD):
+            guard.warn("queue", f"it can hold only {most:,} jobs; the others can start unasked")
         settings = guard.vet(acting.proposal(changes)).tolist()
         armed = bool(guard.armed([STARTS])[0])
         begins_ns = last.begins_ns | _own_begins_ns(candidates, time_ns)
@@ -143,7 +144,7 @@ class AdmissionLoop:
             begins_ns={key: ns for key, ns in begins_ns.items() if time_ns < ns},
             armed=armed,
             fenced=bool(settings[0]),
-            figures=_figures(seen, decision, scene) | {"slipped_jobs": _slipped(last, seen, queue)},
+            figures=figures,
             uncooled={rack: len(self._fences[RACK + rack]) for rack in scene.uncooled},
             requeued=[(job.id, job.drawn_watts, job.uncooled) for job in decision.requeue],
             rows=_rows(seen, decision),

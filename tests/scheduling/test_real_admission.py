@@ -205,11 +205,18 @@ def test_starts_stop_above_the_high_threshold_and_resume_below_the_low_one(rig, 
 
 
 def test_it_tells_when_it_can_hold_no_more_jobs(rig, slurm, monkeypatch):
-    monkeypatch.setattr(acting, "MOST_HELD", 1)
-    rig.start()
+    monkeypatch.setattr(acting, "MOST_HELD", 2)
+    rig.start(budget_watts=5000, energy_kwh=0.001)  # which lets none go
     rig.arm()
+    jobs = {submit(slurm), submit(slurm)}
     rig.tick()
-    assert "its limit" in rig.guard.problems["queue"]
+    assert (held(slurm), rig.guard.problems.get("queue")) == (jobs, None)
+    submit(slurm)
+    rig.tick()
+    assert (held(slurm), "only 2 jobs" in rig.guard.problems["queue"]) == (jobs, True)
+    slurm.run("scancel", jobs.pop())
+    rig.until("the third job's hold", lambda: len(held(slurm)) == 2)
+    assert "queue" not in rig.guard.problems
 
 
 def test_a_job_waits_while_the_energy_budget_does_not_cover_it(rig, slurm):
