@@ -43,7 +43,7 @@ class Descriptions:
         self._until_ns = 0
 
     def forget(self) -> None:
-        """For when what was handed out did not become durable."""
+        """For when what it has noted did not become durable."""
         self._until_ns = 0
 
     def news(self, text: Bytes, size: int, now_ns: int) -> Batch | None:
@@ -54,6 +54,7 @@ class Descriptions:
         while position < size:
             position, wanted = _note(text, position, size, self._seen)
             if wanted > LINE_BYTES or self._seen.size - known > _MOST_NEW:
+                self.forget()
                 raise BadInput(
                     f"metadata is limited to {_MOST_NEW} metrics a request, "
                     f"and {LINE_BYTES} bytes for each"
@@ -64,6 +65,7 @@ class Descriptions:
             return None
         spans = np.zeros((self._seen.size - known, 7), np.int64)
         if not _find_spans(self._seen, known, spans):
+            self.forget()
             raise BadInput("not a remote-write request: a metric's metadata is malformed")
         return self._events(spans, now_ns)
 

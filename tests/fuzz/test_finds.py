@@ -27,6 +27,7 @@ from rackloop.storage.jobs import events
 from rackloop.storage.store import Store
 from tests.fuzz.messages import fuzz_mqtt_packets
 from tests.jobs.test_job_files import jobs_of, read
+from tests.wire.remote_write_fuzz import Decoding
 
 TIME = "2026-03-14T09:30:00"
 
@@ -170,3 +171,10 @@ def test_a_secret_file_reads_alike_however_it_was_saved(reader, tmp_path, monkey
         with pytest.raises(BadInput, match=r"save it as UTF-8|at most") as raised:
             SECRET_READERS[reader](path)
         assert "hush" not in str(raised.value)
+
+
+def test_malformed_metadata_is_refused_every_time():
+    decoding = Decoding()
+    for _ in range(2):
+        with pytest.raises(BadInput, match="metadata is malformed"):
+            decoding.rows(1, b"\x1a\x03\x0a\x01a")  # its type is a text
