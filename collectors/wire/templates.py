@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from rackloop.collectors.wire.topic_filters import matches
+from rackloop.collectors.wire.topic_filters import check_length, matches
 from rackloop.core.errors import BadInput
 
 METRIC = "name"  # the placeholder that gives the metric's name
@@ -21,6 +21,7 @@ class Template:
 
     def __init__(self, text: str, labels: Mapping[str, str]) -> None:
         """`labels` are added, and may be made of the placeholders."""
+        check_length(text, "template")
         self.text = text
         self.captured = [name for name, _ in _PLACEHOLDER.findall(text)]
         if len(set(self.captured)) < len(self.captured):

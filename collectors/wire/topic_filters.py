@@ -7,9 +7,16 @@ from collections.abc import Iterable
 from rackloop.core.errors import BadInput
 
 OWN_PREFIX = "rackloop/"
+TOPIC_BYTES = 0xFFFF
+
+
+def check_length(text: str, what: str) -> None:
+    if len(text.encode(errors="replace")) > TOPIC_BYTES:
+        raise BadInput(f"the {what} {text[:40]!r}… is longer than MQTT's {TOPIC_BYTES:,} bytes")
 
 
 def check_filter(topic_filter: str) -> None:
+    check_length(topic_filter, "topic filter")
     *inner, last = topic_filter.split("/")
     levels = [level for level in (*inner, last.replace("#", "+")) if level != "+"]
     if not topic_filter or not topic_filter.isprintable() or set("".join(levels)) & set("+#"):

@@ -19,6 +19,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from rackloop.collectors.broker import Broker
 from rackloop.collectors.mqtt_session import Lasting, Session
 from rackloop.collectors.wire.messages import Message
+from rackloop.collectors.wire.topic_filters import TOPIC_BYTES
 
 LARGEST_BYTES = 16 << 20
 TURN_BYTES = 1 << 20
@@ -28,8 +29,7 @@ _EXPIRY_S = 7 * 86_400
 _TIMEOUT_S = 5.0
 _KEEPALIVE_S = 30
 _PING_S = 3.0
-_TOPIC_BYTES = 0xFFFF
-_HEAD_BYTES = _TOPIC_BYTES + 16  # holds any topic, and the packet's id after it
+_HEAD_BYTES = TOPIC_BYTES + 16  # holds any topic, and the packet's id after it
 _PINGREQ, _PUBACK, _DISCONNECT = b"\xc0\x00", b"\x40\x02", b"\xe0\x00"
 _RETAIN, _QOS = 1, 6
 _MESSAGE_EXPIRY = b"\x02"
@@ -99,7 +99,7 @@ class BulkSession(Session):
         packets = [
             _publish_packet(name, payload)
             for topic, payload in messages
-            if len(name := topic.encode()) <= _TOPIC_BYTES
+            if len(name := topic.encode()) <= TOPIC_BYTES
         ]
         most = self._largest_packet or math.inf
         self._send(b"".join([packet for packet in packets if len(packet) <= most]))

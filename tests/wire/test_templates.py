@@ -90,6 +90,8 @@ def test_a_long_topic_is_not_matched_in_every_possible_way():
         ({"topic": ""}, "no topic filter"),
         ({"topic": "$share/g/a"}, "not for subscriptions"),
         ({"topic": "rackloop/#"}, "not for subscriptions"),
+        ({"topic": "é" * 32_768}, "longer than MQTT's 65,535 bytes"),
+        ({"templates": ["x" * 65_536]}, "longer than MQTT's 65,535 bytes"),
         ({"format": "csv"}, "Invalid enum value 'csv'"),
         ({"template": "/{name}"}, "did you mean 'templates'"),
         ({"precision": "s"}, "only for"),
