@@ -220,12 +220,16 @@ def measure(folder, name, qos, samples, ticks, messages_of):
             while any(float(figures(agent).get(gauge, 0)) != 1 for gauge in READY):
                 time.sleep(0.02)
             address = json.loads(agent.get("/api/rackloop/status"))["mqtt"].split()[-1]
-            first, packets = (
+            # A backlog is refused while much is waiting, so a pusher sends one delivery at a time.
+            bursts = [[each] for each in messages] if "backlog" in name else [messages]
+            first, *packets = (
                 packets_of(((topic.replace("AGENT", address), body) for topic, body in some), qos)
-                for some in (messages_of(0), messages)
+                for some in (messages_of(0), *bursts)
             )
             first_s, _, _ = deliver(agent, broker, first, samples)
-            seconds, agent_s, broker_s = deliver(agent, broker, packets, total)
+            seconds, agent_s, broker_s = sum(
+                deliver(agent, broker, each, total // len(packets)) for each in packets
+            )
     count = len(messages)
     print(
         f"| {name} | {qos} | {count / seconds:,.0f} | {total / seconds:,.0f} "

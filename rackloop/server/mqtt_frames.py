@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Collection
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import msgspec
@@ -24,6 +25,7 @@ QUEUE_BYTES = 64 << 20  # as decoded, which can be twenty times what was sent
 BACKLOG_BYTES = 8 << 20  # backlog is taken only below this, so fresh frames never wait long
 _OVERHEAD_BYTES = 2048  # what a waiting delivery costs besides its contents
 _AT_ONCE = 512  # deliveries that are decoded as one
+_PATIENCE_S = 2.0  # a commit that takes longer is not waited for to make room
 
 _DELIVERY = msgspec.msgpack.Decoder(Delivery)
 
@@ -32,6 +34,11 @@ class _Taken(NamedTuple):
     host: str
     delivery: Delivery
     size: int
+
+
+class _Storing(NamedTuple):
+    size: int
+    began_s: float
 
 
 class FrameListener:
@@ -44,7 +51,7 @@ class FrameListener:
         self._relays = frozenset(relays)
         self._loop = asyncio.get_running_loop()
         self._taken: list[_Taken] = []
-        self._storing: dict[Future[None], int] = {}  # with their sizes
+        self._storing: dict[Future[None], _Storing] = {}
         self._held_bytes = 0
         self._stopping = False
 
@@ -55,7 +62,7 @@ class FrameListener:
         size = decoded_bytes(payload) + _OVERHEAD_BYTES
         if size > QUEUE_BYTES:
             return self._reject(host, "too_large", f"a message may decode to {QUEUE_BYTES} bytes")
-        if self._held_bytes + size > QUEUE_BYTES:
+        if not self._make_room(size):
             return self._reject_as_full(host, QUEUE_BYTES, "the queue's limit")
         try:
             delivery = _DELIVERY.decode(payload)
@@ -74,17 +81,25 @@ class FrameListener:
 
     def flush(self) -> bool:
         for finished in [future for future in self._storing if future.done()]:
-            self._held_bytes -= self._storing.pop(finished)
+            self._held_bytes -= self._storing.pop(finished).size
         if taken := self._taken:
             self._taken = []
             future = asyncio.run_coroutine_threadsafe(self._store_all(taken), self._loop)
-            self._storing[future] = sum(each.size for each in taken)
+            self._storing[future] = _Storing(sum(each.size for each in taken), time.monotonic())
         return bool(self._storing)
 
     async def finish(self) -> None:
         """Turn further deliveries away, and answer those that were taken."""
         self._stopping = True
         await asyncio.gather(*map(asyncio.wrap_future, list(self._storing)))
+
+    def _make_room(self, size: int) -> bool:
+        """A burst is read faster than it is stored, and had better wait in the broker."""
+        while self._held_bytes + size > QUEUE_BYTES and self.flush():
+            oldest, (_, began_s) = next(iter(self._storing.items()))
+            if not wait([oldest], began_s + _PATIENCE_S - time.monotonic()).done:
+                break
+        return self._held_bytes + size <= QUEUE_BYTES
 
     async def _store_all(self, taken: list[_Taken]) -> None:
         starts = range(0, len(taken), _AT_ONCE)

@@ -209,6 +209,22 @@ def test_a_filling_queue_turns_away_backlog_first_and_then_everything(
     assert (agent.samples, refused(agent.counters, "overload")) == (2, 2)
 
 
+def test_a_burst_that_overfills_the_queue_waits_for_room(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt_frames, "QUEUE_BYTES", 8000)
+    monkeypatch.setattr(mqtt_frames, "_PATIENCE_S", 60)
+    agent = GatedAgent(broker, tmp_path / "data")
+
+    def scenario():
+        with ThreadPoolExecutor() as pool, ExitStack() as stack:
+            stack.callback(agent.gate.set)
+            waiting = [pool.submit(send, broker, host, [1]) for host in "abcde"]
+            wait_until(lambda: agent.subscriber.gauges()["rackloop_mqtt_messages_total"] >= 3)
+        assert not any(future.result().refused for future in waiting)
+
+    agent.run(scenario)
+    assert (agent.samples, refused(agent.counters, "overload")) == (5, 0)
+
+
 def test_a_message_that_is_too_large_to_read_is_refused_as_that(broker, tmp_path, monkeypatch):
     monkeypatch.setattr(mqtt_stream, "LARGEST_BYTES", 1000)
     agent = GatedAgent(broker, tmp_path / "data")
@@ -254,6 +270,7 @@ SHAPES = {
 def test_a_full_queue_takes_no_more_memory_than_its_limit(shape, monkeypatch):
     for limit in "QUEUE_BYTES", "BACKLOG_BYTES":
         monkeypatch.setattr(mqtt_frames, limit, 1 << 20)
+    monkeypatch.setattr(mqtt_frames.FrameListener, "flush", lambda _: False)
     answers, topic = [], topics.frames("n1", "a")
     subscriber = SimpleNamespace(name="a", post=lambda topic, answer: answers.append(answer))
     usual, huge = (msgspec.msgpack.encode(shape(count)) for count in (500, 20_000))
