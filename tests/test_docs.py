@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import importlib.util
 import re
 import runpy
 import subprocess
@@ -102,7 +103,7 @@ def test_files_targets_and_benchmarks_exist(page):
             assert (CHECKOUT / span).exists(), span
     code = "\n".join([shell_text(page), *spans(page)])
     for name in re.findall(r"\bbenchmarks\.(?!md)(\w+)", code):
-        assert (CHECKOUT / f"benchmarks/{name}.py").exists(), name
+        assert importlib.util.find_spec(f"benchmarks.{name}"), name
     for target in re.findall(r"^make ([\w-]+)", code, re.MULTILINE):
         assert f"\n{target}:" in (CHECKOUT / "Makefile").read_text(), target
 
