@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from rackloop.core.clock import DAY
 from rackloop.core.errors import BadInput
+from rackloop.core.hostlists import terms_of
 from rackloop.core.jobs import PENDING, RUNNING, Job
 from rackloop.core.limits import FUTURE_NS
 from rackloop.core.timetext import format_time
 from rackloop.storage.jobs.fields import KINDS, OWN_KINDS, values_of
-from rackloop.storage.jobs.hosts import host_ranges
+from rackloop.storage.jobs.hosts import JOB_HOSTS, host_ranges
 from rackloop.storage.jobs.merging import JITTER_NS, is_waiting, without_plan
 
 TEXT_LENGTH = 4096
@@ -34,17 +35,13 @@ def checked(job: Job, now_ns: int) -> Job:
         job = replace(job, start_ns=None)  # the scheduler's forecast
     _check_times(job, now_ns)
     if job.planned_nodes is not None or job.planned_start_ns is not None:
-        _count(job.planned_nodes or "")
+        terms_of(job.planned_nodes or "", JOB_HOSTS)
         job = job if is_waiting(job) else without_plan(job)
     if job.nodes is None:
         return job
-    if not (count := _count(job.nodes)):
+    if not (count := sum(host_ranges(job.nodes)[:, 1].tolist())):
         return replace(job, nodes=None)
     return job if job.node_count else replace(job, node_count=count)
-
-
-def _count(hostlist: str) -> int:
-    return sum(host_ranges(hostlist)[:, 1].tolist())
 
 
 def _fault(value: Any, longest: int) -> str | None:

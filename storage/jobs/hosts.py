@@ -74,14 +74,25 @@ def _spans(term: Term) -> Iterator[tuple[int, int]]:
         yield from zip(_scattered_keys(term), repeat(1))
         return
     for opening in Term(term.texts[:-1], term.brackets[:-1]).names():
-        for numbers, width in term.brackets[-1]:
-            first = numbers.start
-            while first < numbers.stop:
+        yield from _bracket_spans(opening, term.brackets[-1], ending)
+
+
+def _bracket_spans(
+    opening: str, ranges: list[tuple[range, int]], ending: str
+) -> Iterator[tuple[int, int]]:
+    """Numbers of one shape share a hash, which would otherwise cost most of a scattered list."""
+    alike, alike_width, offset = range(0), 0, 0
+    for numbers, width in ranges:
+        first = numbers.start
+        while first < numbers.stop:
+            if width != alike_width or first not in alike:
                 # The shape changes with the count of digits, and with any but the last six.
                 digits = f"{first:0{width}}"
-                stop = min(numbers.stop, 10 ** len(digits), (first // 10**6 + 1) * 10**6)
-                yield _key(opening + digits + ending), stop - first
-                first = stop
+                alike = range(first, min(10 ** len(digits), (first // 10**6 + 1) * 10**6))
+                alike_width, offset = width, _key(opening + digits + ending) - first
+            stop = min(numbers.stop, alike.stop)
+            yield offset + first, stop - first
+            first = stop
 
 
 def _scattered_keys(term: Term) -> Iterable[int]:

@@ -42,11 +42,19 @@ def test_a_range_of_hosts_is_not_spelt_out(monkeypatch):
     assert len(spelt) == 6
 
 
+def test_scattered_hosts_of_one_shape_are_hashed_once(monkeypatch):
+    spelt = counted(monkeypatch, hosts, "_key")
+    numbers = ",".join(f"{number:04}" for number in range(0, 9000, 3))
+    assert len(hosts.host_ranges(f"scattered[{numbers}]")) == 3000
+    assert len(spelt) == 1
+
+
 @pytest.mark.parametrize(
     "hostlist",
     [
         *("n[8-101],n9,m", "n12[09998-10003]x", "r[1-2]n[7-11,3]-ib0", "[999998-1000001]"),
         *("n[1-300]x07y", "n[8-12]0", "n[8-12]1234567", "n[8-12]123456"),
+        *("n[5,07,9,11,011,3,98-102]", "n1[1000003,999999,1000001,2000000]"),
     ],
 )
 def test_ranges_give_the_keys_of_their_hosts(hostlist):
